@@ -1,0 +1,1 @@
+"""One run, from audio to predictions, in one plain process."""

@@ -1,0 +1,32 @@
+"""Corpora: each reader turns one layout into the same table of clips."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+from trainables.corpora import emodb, nemo, ravdess, table
+from trainables.corpora.clips import Clip
+from trainables.errors import InputError, refuse
+from trainables.storage import file_digest
+
+READERS: dict[str, Callable[[Path], list[Clip]]] = {
+    "emodb": emodb.read,
+    "ravdess": ravdess.read,
+    "nemo": nemo.read,
+    "csv": table.read,
+}
+
+
+def read_corpus(reader: str, path: Path) -> pd.DataFrame:
+    """A row per clip: `clip, path, label, speaker, digest`. An unknown label or speaker is ""."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    rows, problems = [], []
+    for clip in READERS[reader](path):
+        try:
+            rows.append({**vars(clip), "digest": file_digest(clip.path)})
+        except OSError as error:
+            problems.append(f"{clip.path}: {error.strerror}")
+    refuse("some audio files cannot be opened", problems)
+    return pd.DataFrame(rows)

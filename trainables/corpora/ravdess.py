@@ -1,0 +1,23 @@
+"""RAVDESS speech (Livingstone & Russo 2018): `Actor_<nn>/03-01-<emotion>-...-<actor>.wav`."""
+
+from pathlib import Path
+
+from trainables.corpora.clips import Clip, read_named
+
+NAME = r"03-0[12]-(?P<label>\d\d)-\d\d-\d\d-\d\d-(?P<speaker>\d\d)"
+SPEECH = "03-01-"  # The songs, 03-02, are a separate download that unpacks into the same folders.
+LABELS = {
+    "01": "neutral",
+    "02": "calm",
+    "03": "happy",
+    "04": "sad",
+    "05": "angry",
+    "06": "fear",
+    "07": "disgust",
+    "08": "surprise",
+}
+
+
+def read(root: Path) -> list[Clip]:
+    clips = read_named(root, NAME, LABELS, example="Actor_01/03-01-05-01-02-01-01.wav")
+    return [clip for clip in clips if Path(clip.path).name.startswith(SPEECH)]

@@ -1,0 +1,57 @@
+"""A user's own table: columns `path`, `label` and `speaker`, with paths relative to the table."""
+
+import csv
+from pathlib import Path
+
+import pandas as pd
+
+from trainables.corpora.clips import Clip
+from trainables.errors import InputError, refuse
+
+COLUMNS = ["path", "label", "speaker"]
+
+
+def read_columns(path: Path, required: str) -> pd.DataFrame:
+    """Trimmed text cells under lower-case names, indexed by row number. Ids such as 007 and NA stay text."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        lines = text.splitlines(keepends=True)
+        # The header is the first line with the required name, so a title above it does no harm.
+        start = next((n for n, line in enumerate(lines) if required in _names(line)), None)
+        if start is None:
+            raise InputError(f"{path}: no header with a column named '{required}'")
+        rows = list(csv.reader(lines[start:], delimiter=_delimiter(lines[start]), skipinitialspace=True))
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise InputError(f"{path}: not readable as a UTF-8 table ({error})") from None
+    names = _names(lines[start])
+    refuse(f"{path}: columns appear twice", sorted({n for n in names if n and names.count(n) > 1}))
+    cells = {n: [cell.strip() for cell in row] for n, row in enumerate(rows[1:], start + 2)}
+    refuse(
+        f"{path}: rows have more cells than the header",
+        [f"row {n}" for n, row in cells.items() if any(row[len(names) :])],
+    )
+    filled = {n: dict(zip(names, row, strict=False)) for n, row in cells.items() if any(row)}
+    return pd.DataFrame(filled.values(), index=list(filled), columns=list(filter(None, names))).fillna("")
+
+
+def _delimiter(header: str) -> str:
+    return max(",;\t", key=header.count)
+
+
+def _names(line: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=_delimiter(line), skipinitialspace=True))
+    return [cell.strip().lower() for cell in cells]
+
+
+def read(path: Path) -> list[Clip]:
+    table = read_columns(path, required="path").reindex(columns=COLUMNS, fill_value="")
+    if table.empty:
+        raise InputError(f"{path}: lists no clips")
+    table["path"] = table["path"].str.replace("\\", "/")
+    refuse(f"{path}: rows have no path", [f"row {n}" for n in table.index[table["path"] == ""]])
+    repeats = table["path"][table["path"].duplicated()]
+    refuse(f"{path}: files are listed twice", [f"row {n}: {name}" for n, name in repeats.items()])
+    return [
+        Clip(name, str(path.parent / name), label, speaker)
+        for name, label, speaker in table.itertuples(index=False)
+    ]

@@ -1,0 +1,31 @@
+"""The errors that a user can act on."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+LISTED_PROBLEMS = 20
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause, and is shown without a traceback."""
+
+
+class DivergedError(ArithmeticError):
+    """Training produced numbers that are not finite. Repeating the run would do so again."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
+    """Words for a name that is not among the valid ones, with the nearest that is."""
+    choices = list(valid)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.4)
+    hint = f"; did you mean '{nearest[0]}'?" if nearest else "."
+    return f"unknown {kind} '{name}'{hint} Valid: {', '.join(choices)}"
+
+
+def refuse(heading: str, problems: Sequence[str]) -> None:
+    """Raise one error for all the problems, if there are any."""
+    if problems:
+        lines = list(problems[:LISTED_PROBLEMS])
+        if len(problems) > len(lines):
+            lines.append(f"and {len(problems) - len(lines)} more")
+        raise InputError("\n  ".join([f"{heading}:", *lines]))

@@ -1,0 +1,1 @@
+"""Frozen upstreams, and the cache that lets each run once per clip."""

@@ -1,0 +1,68 @@
+"""A checkpoint's files, from a folder or the Hugging Face hub."""
+
+import json
+from pathlib import Path
+
+import huggingface_hub
+
+from trainables.errors import InputError
+from trainables.storage import file_digest, fingerprint
+
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # In transformers' order of preference.
+
+
+def identify(source: str) -> tuple[Path, str]:
+    """The folder with the checkpoint's configuration, and its revision.
+
+    A hub model stays at the revision already on this machine, so that a study neither
+    contacts the hub again nor changes under its user.
+    """
+    if Path(source).is_absolute():
+        folder = fetch(source, "")
+        return folder, fingerprint([file_digest(file) for file in [folder / CONFIG, *_weight_files(folder)]])
+    folder = _cached(source, None) or _download(source, None, [CONFIG, PREPROCESSOR])
+    return folder, folder.name
+
+
+def fetch(source: str, revision: str) -> Path:
+    """The folder with the checkpoint's weights, downloaded if need be."""
+    if Path(source).is_absolute():
+        folder = Path(source)
+    else:
+        folder = _cached(source, revision) or _download(source, revision, [CONFIG, PREPROCESSOR])
+        # Many repositories hold the same weights twice; one copy is enough.
+        for name in WEIGHTS:
+            if not _weight_files(folder):
+                _download(source, revision, [name, f"{name}.index.json", name.replace(".", "-*.")])
+    if not (folder / CONFIG).is_file() or not _weight_files(folder):
+        raise InputError(f"{source} is not a model: it needs {CONFIG}, and {' or '.join(WEIGHTS)}")
+    return folder
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    """One whole set of weights, or nothing."""
+    for name in WEIGHTS:
+        index = folder / f"{name}.index.json"
+        shards = set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else {name}
+        files = [folder / shard for shard in sorted(shards)]
+        if all(file.is_file() for file in files):
+            return files
+    return []
+
+
+def _cached(hub_id: str, revision: str | None) -> Path | None:
+    config = huggingface_hub.try_to_load_from_cache(hub_id, CONFIG, revision=revision)
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _download(hub_id: str, revision: str | None, patterns: list[str]) -> Path:
+    try:
+        return Path(huggingface_hub.snapshot_download(hub_id, revision=revision, allow_patterns=patterns))
+    except Exception as error:  # The hub's client has no common base for its HTTP, cache and name errors.
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"cannot fetch {hub_id} from the Hugging Face hub ({cause})\n"
+            "Check the name and the connection, or give a folder that holds the model."
+        ) from None

@@ -1,0 +1,163 @@
+"""The probe of Atmaja & Sasou 2022 on cached time-means.
+
+Every tensor has a leading dimension of models, so folds and seeds train as one stack. Each model
+has its own random streams, scaling, gradient clipping and checkpoint.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainables.features.cache import Means
+from trainables.methods.base import Fitted, Method, Weights, setting
+from trainables.metrics import unweighted_accuracy
+from trainables.networks.inputs import TimeMeans, shuffled_batches
+from trainables.networks.replay import OnHost, Replayed
+from trainables.problem import Curves, Labelled, Problem, Progress
+
+LEARNED = ("layer_logits", "hidden_weight", "hidden_bias", "output_weight", "output_bias")
+DROPOUT_BLOCK = 50  # Steps whose masks are drawn at once.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Probe(Method):
+    """A small classifier on the weighted sum of all layers' time-means (Atmaja & Sasou 2022)."""
+
+    name = "probe"
+    stack_sizes: ClassVar = {"cpu": 5, "cuda": 128}
+
+    hidden: int = setting(256, ge=1, le=8192)
+    activation: Literal["relu", "none"] = "relu"
+    dropout: float = setting(0.1, ge=0, lt=1)
+    standardize: bool = True
+    steps: int = setting(10_000, ge=1, le=1_000_000)
+    batch_size: int = setting(32, ge=1, le=1024)
+    lr: float = setting(1e-4, gt=0)
+    clip_norm: float = setting(1.0, gt=0)
+    validate_every: int = setting(500, ge=1)
+
+    @property
+    def form(self) -> Means:
+        return Means()
+
+    @property
+    def inputs(self) -> type[TimeMeans]:
+        return TimeMeans
+
+    def fit(self, inputs: TimeMeans, runs: Sequence[tuple[Problem, int]], progress: Progress) -> list[Fitted]:
+        device = inputs.device
+        starts, rows, labels = zip(*(self._start(inputs, problem, seed) for problem, seed in runs), strict=True)
+        stack = {name: torch.stack([start[name] for start in starts]) for name in starts[0]}
+        all_rows, all_labels = torch.stack(rows, dim=1), torch.stack(labels, dim=1)
+        dropouts = [torch.Generator(device).manual_seed(seed) for _, seed in runs]
+
+        learned = [stack[name].requires_grad_() for name in LEARNED]
+        optimiser = torch.optim.Adam(learned, self.lr, fused=True, capturable=device.type == "cuda")
+        step_rows, step_labels = all_rows[0].clone(), all_labels[0].clone()
+        keep = torch.ones(len(runs), self.batch_size, self.hidden, device=device)
+        total_loss = torch.zeros(len(runs), device=device)
+
+        def update(_: OnHost) -> None:
+            optimiser.zero_grad()
+            logits = self._logits(stack, inputs.take(step_rows), keep)
+            losses = functional.cross_entropy(logits.flatten(0, 1), step_labels.flatten(), reduction="none")
+            losses = losses.view_as(step_labels).mean(dim=1)
+            losses.sum().backward()
+            _clip_each_model([weight.grad.flatten(1) for weight in learned], self.clip_norm)  # type: ignore[union-attr]
+            optimiser.step()
+            total_loss.add_(losses.detach())
+
+        replayed = Replayed(update, device)
+        checkpoints = [_Checkpoint() for _ in runs]
+        validated = 0
+        for step in range(self.steps):
+            if step % DROPOUT_BLOCK == 0:
+                masks = torch.stack([self._dropout_masks(generator) for generator in dropouts], dim=1)
+                progress(step / self.steps)
+            keep.copy_(masks[step % DROPOUT_BLOCK])
+            step_rows.copy_(all_rows[step])
+            step_labels.copy_(all_labels[step])
+            replayed()
+            if (step + 1) % self.validate_every == 0 or step + 1 == self.steps:
+                for model, loss in enumerate((total_loss / (step + 1 - validated)).tolist()):
+                    weights = {name: tensor[model].detach().clone() for name, tensor in stack.items()}
+                    validation = runs[model][0].validation
+                    probabilities = self.predict(weights, inputs, validation.clips)
+                    checkpoints[model].offer(weights, step + 1, loss, validation, probabilities)
+                total_loss.zero_()
+                validated = step + 1
+        return [Fitted(checkpoint.weights, checkpoint.curves) for checkpoint in checkpoints]
+
+    @torch.no_grad()
+    def predict(self, weights: Weights, inputs: TimeMeans, clips: Sequence[str]) -> np.ndarray:
+        alone = {name: tensor[None].to(inputs.device) for name, tensor in weights.items()}
+        logits = [self._logits(alone, inputs.take(rows[None]))[0] for rows in inputs.rows(clips).split(1024)]
+        return torch.cat(logits).softmax(dim=1).cpu().numpy()
+
+    def _logits(self, stack: Weights, means: Tensor, keep: Tensor | None = None) -> Tensor:
+        scaled = means.sub_(stack["centre"]).mul_(stack["gain"])
+        pooled = torch.bmm(stack["layer_logits"].softmax(dim=2), scaled.flatten(2)).view_as(scaled[:, 0])
+        hidden = torch.bmm(pooled, stack["hidden_weight"]) + stack["hidden_bias"]
+        if self.activation == "relu":
+            hidden = hidden.relu()
+        if keep is not None:
+            hidden = hidden * keep
+        return torch.bmm(hidden, stack["output_weight"]) + stack["output_bias"]
+
+    def _start(self, inputs: TimeMeans, problem: Problem, seed: int) -> tuple[Weights, Tensor, Tensor]:
+        """One model's first weights, and the rows and labels of all its batches."""
+        random = np.random.default_rng(seed)
+        rows = inputs.rows(problem.train.clips)
+        deviation, centre = torch.std_mean(inputs.table[:, rows], dim=1, keepdim=True, correction=0)
+
+        def uniform(fan_in: int, *shape: int) -> Tensor:
+            return torch.from_numpy(random.uniform(-1, 1, shape) / np.sqrt(fan_in)).to(centre)
+
+        weights = {
+            "centre": centre if self.standardize else torch.zeros_like(centre),
+            "gain": torch.where((deviation > 1e-6) & self.standardize, 1 / deviation, 1.0),
+            "layer_logits": centre.new_zeros(1, inputs.layers),
+            "hidden_weight": uniform(inputs.width, inputs.width, self.hidden),
+            "hidden_bias": uniform(inputs.width, 1, self.hidden),
+            "output_weight": uniform(self.hidden, self.hidden, problem.classes),
+            "output_bias": uniform(self.hidden, 1, problem.classes),
+        }
+        batches = shuffled_batches(random, len(rows), self.steps, self.batch_size).to(inputs.device)
+        return weights, rows[batches], torch.tensor(problem.train.labels, device=inputs.device)[batches]
+
+    def _dropout_masks(self, generator: torch.Generator) -> Tensor:
+        shape = (DROPOUT_BLOCK, self.batch_size, self.hidden)
+        draws = torch.rand(shape, generator=generator, device=generator.device)
+        return draws.ge_(self.dropout).div_(1 - self.dropout)
+
+
+def _clip_each_model(gradients: list[Tensor], limit: float) -> None:
+    norms = torch.stack([gradient.norm(dim=1) for gradient in gradients], dim=1).norm(dim=1, keepdim=True)
+    factors = (limit / (norms + 1e-6)).clamp(max=1)
+    for gradient in gradients:
+        gradient.mul_(factors)
+
+
+class _Checkpoint:
+    """One model's best weights by validation UA. Few clips make ties common; the lower loss breaks them."""
+
+    def __init__(self) -> None:
+        self.weights: Weights = {}
+        self.curves: Curves = {"loss": [], "validation_ua": []}
+        self._best = (-np.inf, -np.inf)
+
+    def offer(
+        self, weights: Weights, step: int, loss: float, validation: Labelled, probabilities: np.ndarray
+    ) -> None:
+        accuracy = unweighted_accuracy(validation.labels, probabilities)
+        likelihoods = probabilities[np.arange(len(probabilities)), validation.labels]
+        merit = (accuracy, float(np.log(likelihoods.clip(min=1e-12)).mean()))
+        self.curves["loss"].append((step, loss))
+        self.curves["validation_ua"].append((step, accuracy))
+        if not self.weights or (np.isfinite(merit).all() and merit > self._best):
+            self.weights, self._best = weights, merit

@@ -1,0 +1,44 @@
+"""Layer mix -> encoder -> batch-normalised embedding -> linear classifier."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from trainables.networks.ecapa import Ecapa
+from trainables.networks.inputs import Crops, FrameCrops, MeanCrops
+from trainables.networks.mlp import Mlp
+
+ENCODERS: dict[str, tuple[type[Ecapa | Mlp], type[Crops]]] = {
+    "ecapa": (Ecapa, FrameCrops),
+    "mlp": (Mlp, MeanCrops),
+}
+
+
+class Classifier(nn.Module):
+    def __init__(self, encoder: Ecapa | Mlp, layers: int, embedding: int, classes: int) -> None:
+        super().__init__()
+        self.layer_logits = nn.Parameter(torch.zeros(layers)) if layers > 1 else None
+        self.encoder = encoder
+        self.embed = nn.Sequential(
+            nn.BatchNorm1d(encoder.outputs), nn.Linear(encoder.outputs, embedding), nn.BatchNorm1d(embedding)
+        )
+        self.classify = nn.Linear(embedding, classes)
+
+    def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
+        """Embeddings and logits."""
+        mixed = crops.squeeze(-2) if self.layer_logits is None else crops.mT @ self.layer_logits.softmax(dim=0)
+        embeddings = self.embed(self.encoder(mixed))
+        return embeddings, self.classify(embeddings)
+
+    @torch.no_grad()
+    def probabilities(self, inputs: Crops, clips: Sequence[str]) -> np.ndarray:
+        """Of whole clips, with the batch statistics gathered in training."""
+        training = self.training
+        self.eval()
+        logits = torch.empty(len(clips), self.classify.out_features, device=inputs.device)
+        for places, batch in inputs.whole(inputs.rows(clips)):
+            logits[places] = self(batch)[1]
+        self.train(training)
+        return logits.softmax(dim=1).cpu().numpy()

@@ -1,0 +1,33 @@
+"""Margin-regularised optimal transport (Zhang et al. 2023, Eq. 3 to 7)."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainables.errors import DivergedError
+
+
+def distances(source: Tensor, target: Tensor) -> Tensor:
+    """Euclidean and not squared. `torch.cdist` would lose digits by going through a matrix product."""
+    return torch.linalg.vector_norm(source[:, None] - target, dim=2)
+
+
+def margin_weights(cost: Tensor, margin: str, b: float, scale: float) -> Tensor:
+    """They carry no gradient: with one, the loss falls by pushing the domains apart."""
+    cost = cost.detach()
+    if margin == "soft":
+        return torch.sigmoid(-scale * (cost - b))
+    return (cost <= b).to(cost) if margin == "hard" else torch.ones_like(cost)
+
+
+def exact_plan(cost: np.ndarray) -> np.ndarray:
+    """The cheapest plan with uniform marginals."""
+    import ot  # Seconds to import, which only a worker that transports should spend.
+
+    if not np.isfinite(cost).all():
+        raise DivergedError("the transport cost is not finite")
+    rows, columns = cost.shape
+    plan, log = ot.emd(ot.unif(rows), ot.unif(columns), cost.astype(np.float64), log=True, check_marginals=False)
+    if log["warning"]:
+        raise DivergedError(f"the transport solver failed: {log['warning']}")
+    return plan

@@ -1,0 +1,34 @@
+"""All that a method may know. The target has no labels and no names, so none can leak."""
+
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
+from functools import cached_property
+
+from trainables.storage import fingerprint
+
+Curves = dict[str, list[tuple[int, float]]]
+Progress = Callable[[float], None]  # Told the share of the work that is done.
+
+
+@dataclass(frozen=True)
+class Labelled:
+    clips: tuple[str, ...]
+    labels: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Clips are digests of their audio, in sorted order, which says nothing about them."""
+
+    classes: int
+    train: Labelled
+    validation: Labelled
+    target: tuple[str, ...]
+
+    @property
+    def clips(self) -> set[str]:
+        return {*self.train.clips, *self.validation.clips, *self.target}
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint(astuple(self))

@@ -1,0 +1,49 @@
+"""Finished runs on disk: one safetensors file each, named by the run's id."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from trainables.problem import Curves
+from trainables.storage import atomic
+
+FORMAT = "1"
+MODEL_PREFIX = "model."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    started: float  # Unix time.
+    seconds: float = 0.0
+    device: str = ""
+    error: str = ""
+    curves: Curves = field(default_factory=dict)
+    probabilities: dict[str, np.ndarray] = field(default_factory=dict)  # Of `validation` and `target`.
+
+
+@dataclass(frozen=True)
+class ResultStore:
+    folder: Path
+
+    def path(self, run_id: str) -> Path:
+        return self.folder / f"{run_id}.safetensors"
+
+    def save(self, run_id: str, result: Result, weights: dict[str, np.ndarray]) -> None:
+        facts = {name: value for name, value in vars(result).items() if name != "probabilities"}
+        arrays = result.probabilities | {MODEL_PREFIX + name: array for name, array in weights.items()}
+        with atomic(self.path(run_id)) as scratch:
+            scratch.write_bytes(save(arrays, metadata={"format": FORMAT, "result": json.dumps(facts)}))
+
+    def load(self, run_id: str) -> Result | None:
+        """None if the run has not finished, or if its file is torn."""
+        try:
+            with safe_open(self.path(run_id), framework="numpy") as file:
+                names = [name for name in file.offset_keys() if not name.startswith(MODEL_PREFIX)]
+                probabilities = {name: file.get_tensor(name) for name in names}
+                return Result(**json.loads(file.metadata()["result"]), probabilities=probabilities)
+        except (FileNotFoundError, SafetensorError):
+            return None

@@ -1,0 +1,69 @@
+"""A run is a pure function of its method, features, problem and seed. This is the function."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from trainables.errors import DivergedError
+from trainables.features.cache import Features
+from trainables.methods.base import Method
+from trainables.networks.inputs import Inputs
+from trainables.problem import Problem, Progress
+from trainables.results import Result, ResultStore
+from trainables.storage import fingerprint
+
+
+@dataclass(frozen=True)
+class Run:
+    method: Method
+    features: Features
+    problem: Problem
+    seed: int
+    keep_model: bool = True  # A search's trials store their probabilities only.
+
+    @cached_property
+    def id(self) -> str:
+        method = (self.method.name, self.method.version, asdict(self.method))
+        return fingerprint(method, self.features.key, self.problem.key, self.seed, self.keep_model)
+
+
+@lru_cache(maxsize=1)
+def _on_device(kind: type[Inputs], features: Features, clips: tuple[str, ...], device: torch.device) -> Inputs:
+    """Kept between calls, as a warm worker's next run mostly reads the same clips."""
+    _on_device.cache_clear()  # Free the last inputs before loading these.
+    return kind(features, clips, device)
+
+
+def execute(
+    runs: Sequence[Run], store: ResultStore, device: torch.device, progress: Progress = lambda _: None
+) -> None:
+    """Train runs that share their method, features and classes as one stack, and store each result.
+
+    Divergence is a result like any other. All other failures are raised, since a repeat may succeed.
+    """
+    method, started = runs[0].method, time.time()
+    clips = tuple(sorted(set().union(*(run.problem.clips for run in runs))))
+    inputs = _on_device(method.inputs, runs[0].features, clips, device)
+
+    def result(**outcome: Any) -> Result:
+        return Result(started=started, seconds=(time.time() - started) / len(runs), device=device.type, **outcome)
+
+    try:
+        fits = method.fit(inputs, [(run.problem, run.seed) for run in runs], progress)
+    except DivergedError as error:
+        for run in runs:
+            store.save(run.id, result(error=f"diverged: {error}"), {})
+        return
+    for run, fitted in zip(runs, fits, strict=True):
+        sides = {"validation": run.problem.validation.clips, "target": run.problem.target}
+        probabilities = {side: method.predict(fitted.weights, inputs, sides[side]) for side in sides}
+        if all(np.isfinite(values).all() for values in probabilities.values()):
+            weights = {name: tensor.cpu().numpy() for name, tensor in fitted.weights.items() if run.keep_model}
+            store.save(run.id, result(curves=fitted.curves, probabilities=probabilities), weights)
+        else:
+            store.save(run.id, result(error="diverged: the predictions are not finite"), {})
