@@ -1,7 +1,8 @@
 """The errors that a user can act on."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 LISTED_PROBLEMS = 20
 
@@ -22,10 +23,23 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     return f"unknown {kind} '{name}'{hint} Valid: {', '.join(choices)}"
 
 
+def listed(heading: str, problems: Sequence[str]) -> InputError:
+    lines = list(problems[:LISTED_PROBLEMS])
+    if len(problems) > len(lines):
+        lines.append(f"and {len(problems) - len(lines)} more")
+    return InputError("\n  ".join([f"{heading}:", *lines]))
+
+
 def refuse(heading: str, problems: Sequence[str]) -> None:
     """Raise one error for all the problems, if there are any."""
     if problems:
-        lines = list(problems[:LISTED_PROBLEMS])
-        if len(problems) > len(lines):
-            lines.append(f"and {len(problems) - len(lines)} more")
-        raise InputError("\n  ".join([f"{heading}:", *lines]))
+        raise listed(heading, problems)
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where in the study an `InputError` arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

@@ -25,9 +25,9 @@ class Problem:
     validation: Labelled
     target: tuple[str, ...]
 
-    @property
-    def clips(self) -> set[str]:
-        return {*self.train.clips, *self.validation.clips, *self.target}
+    @cached_property
+    def clips(self) -> frozenset[str]:
+        return frozenset(self.train.clips + self.validation.clips + self.target)
 
     @cached_property
     def key(self) -> str:

@@ -18,6 +18,7 @@ LABELS = {
 
 
 def read(root: Path) -> list[Clip]:
+    """nEMO: Polish, 9 speakers, 4,481 clips."""
     clips = read_named(root, NAME, LABELS, example="samples/EB0_anger_10.wav")
     found = {Path(clip.path).stem for clip in clips}
     for listing in root.rglob("data.tsv"):

@@ -44,6 +44,7 @@ def _names(line: str) -> list[str]:
 
 
 def read(path: Path) -> list[Clip]:
+    """Your own table, with the columns path, label and speaker."""
     table = read_columns(path, required="path").reindex(columns=COLUMNS, fill_value="")
     if table.empty:
         raise InputError(f"{path}: lists no clips")

@@ -1,0 +1,2 @@
+class SourceError(ValueError):
+    """The scores to analyse cannot be read. The message names the cause."""

@@ -1,0 +1,59 @@
+"""Rank statistics as in Atmaja & Sasou 2022. Scores have a row per system and a column per corpus."""
+
+import numpy as np
+import pandas as pd
+import scipy
+
+ALPHA = 0.05
+FEWEST_FOR_A_TEST = 3
+
+
+def _comparable(scores: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """All systems on the corpora that have any score, and the systems that have a score on each."""
+    table = scores.set_index("system") if "system" in scores.columns else scores
+    table = table.astype(float).dropna(axis="columns", how="all").rename_axis("system")
+    return table, table.dropna() if len(table.columns) else table.iloc[:0]
+
+
+def rank(scores: pd.DataFrame) -> pd.DataFrame:
+    """A row per system, best first. One that lacks a score is listed last, with no figures."""
+    table, complete = _comparable(scores)
+    mean = complete.mean(axis="columns")
+    ranks = pd.DataFrame(
+        {
+            "mean_rank": complete.rank(ascending=False).mean(axis="columns"),
+            "mean": mean,
+            "std": complete.std(axis="columns"),
+            "median": complete.median(axis="columns"),
+            # The mean absolute deviation: the paper's numbers follow from it, whatever its captions say.
+            "mad": complete.sub(mean, axis="index").abs().mean(axis="columns"),
+        }
+    ).reindex(table.index)
+    ranks = ranks.sort_values(["mean_rank", "mean"], ascending=[True, False], kind="stable")
+    top = ranks.iloc[0]
+    spread = np.sqrt((top["mad"] ** 2 + ranks["mad"] ** 2) / 2)
+    ranks["effect_size"] = (top["median"] - ranks["median"]) / spread.where(spread > 0)
+    return ranks.reset_index()
+
+
+def friedman(scores: pd.DataFrame) -> dict[str, object]:
+    """Friedman's test and Nemenyi's critical difference, or the reason why there is none."""
+    complete = _comparable(scores)[1]
+    systems, blocks = complete.shape
+    p = difference = note = None
+    if min(systems, blocks) < FEWEST_FOR_A_TEST:
+        note = f"A test needs at least {FEWEST_FOR_A_TEST} systems with scores on {FEWEST_FOR_A_TEST} corpora."
+    elif (complete.nunique() == 1).all():
+        note = "The systems tie on every corpus."
+    else:
+        p = float(scipy.stats.friedmanchisquare(*complete.to_numpy()).pvalue)
+        quantile = scipy.stats.studentized_range.ppf(1 - ALPHA, systems, np.inf)
+        difference = float(quantile * np.sqrt(systems * (systems + 1) / (12 * blocks)))
+    return {
+        "friedman_p": p,
+        "critical_difference": difference,
+        "alpha": ALPHA,
+        "systems": systems,
+        "blocks": blocks,
+        "note": note,
+    }

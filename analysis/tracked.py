@@ -1,0 +1,86 @@
+"""A study's runs, read from MLflow."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from analysis import store
+from analysis.errors import SourceError
+from analysis.scores import Comparison, task_scores
+
+CELL = ["task", "upstream", "method", "fold"]
+RESULT_COLUMNS = [*CELL, "seed", "ua", "wa", "validation_ua", "trial", "seconds", "device", "status", "error", "run_id"]
+TRIAL_COLUMNS = [*CELL, "trial", "objective"]
+TRIAL_DETAILS = ["validation_ua", "target_information", "collapsed", "winner", "seconds", "status", "error"]
+OTHER_COLUMNS = ["kind", "system", "target", "data", "folds", "class_counts", "searched"]
+
+
+@dataclass(frozen=True)
+class TrackedStudy:
+    name: str
+    description: str
+    finals: pd.DataFrame
+    searched: pd.DataFrame
+
+    @property
+    def results(self) -> pd.DataFrame:
+        return self.finals[RESULT_COLUMNS]
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        values = pd.DataFrame(list(self.searched["searched"]))
+        return pd.concat([self.searched[TRIAL_COLUMNS], values, self.searched[TRIAL_DETAILS]], axis="columns")
+
+    def comparison(self) -> Comparison:
+        if self.finals.empty:
+            raise SourceError(f"the study '{self.name}' has no final run yet; `sergrid run` continues it")
+        cells = task_scores(self.finals)
+        tasks = self.finals.groupby("task")[["target", "data"]].first()
+        runs = pd.concat([self.searched, self.finals])
+        return Comparison(
+            title=self.name,
+            description=self.description,
+            metric="UA",
+            scores=cells["ua"].unstack(),
+            cells=cells,
+            corpus_of=tasks["target"].to_dict(),
+            data=tasks["data"].to_dict(),
+            winners=self.searched[self.searched["winner"]].to_dict("records"),
+            failures=runs[runs["status"] == "failed"].to_dict("records"),
+        )
+
+
+def read_study(uri: str, name: str | None = None) -> TrackedStudy:
+    """The runs of the study as it now stands. Those of its earlier versions stay in MLflow, unranked."""
+    try:
+        client = store.MlflowClient(uri)
+        known = store.studies(client)
+        chosen = [study for study in known if name in (None, study.name)]
+        if len(chosen) != 1:
+            names = ", ".join(study.name for study in known) or "none"
+            raise SourceError(f"name one study with --study; this MLflow store has: {names}")
+        [study] = chosen
+        runs = store.all_runs(client, study.experiment_id, "tags.current = 'true'")
+    except store.MlflowException as error:
+        raise SourceError(f"cannot read MLflow: {error.message.splitlines()[0]}") from None
+    columns = list(dict.fromkeys(RESULT_COLUMNS + TRIAL_COLUMNS + TRIAL_DETAILS + OTHER_COLUMNS))
+    table = pd.DataFrame([_row(run) for run in runs if run.info.status != "RUNNING"], columns=columns)
+    table = table.astype({"fold": int, "seed": int, "folds": int, "trial": "Int64", "winner": bool})
+    table = table.sort_values([*CELL, "seed", "trial"])
+    finals, trials = (table[table["kind"] == kind].reset_index(drop=True) for kind in ("final", "trial"))
+    return TrackedStudy(study.name, study.tags.get(store.DESCRIPTION_TAG, ""), finals, trials)
+
+
+def _row(run: store.entities.Run) -> dict[str, Any]:
+    tags = run.data.tags
+    return {
+        **tags,
+        **run.data.metrics,
+        **json.loads(tags["sergrid.details"]),
+        "status": run.info.status.lower(),
+        "trial": int(tags["trial"]) if "trial" in tags else None,
+        "winner": tags.get("winner") == "true",
+        "collapsed": tags.get("collapsed") == "true",
+    }

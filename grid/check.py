@@ -1,0 +1,41 @@
+"""`sergrid check`: validate a study and decode its audio, without training."""
+
+import pandas as pd
+from rich.filesize import decimal
+
+from grid import terminal
+from grid.needs import measure, needed_clips
+from grid.plan import make_plan
+from grid.runtime.cluster import require_device
+from grid.study import Study
+from trainables import audio
+from trainables.features.cache import cache_root
+
+
+def check(study: Study) -> None:
+    require_device(study)
+    plan = make_plan(study)
+    needed = needed_clips(plan.cells)
+    missing = {features: clips - features.cached() for features, clips in needed.items()}
+    unseen = set().union(*missing.values())
+    with terminal.waiting("Reading the audio"):
+        # Cached features prove that their audio decodes.
+        recordings = measure(plan, set().union(*needed.values()) - unseen, audio.duration)
+        recordings |= measure(plan, unseen, lambda path: len(audio.load(path)) / audio.SAMPLE_RATE)
+
+    for name, clips in plan.corpora.items():
+        counts = pd.crosstab(
+            clips["speaker"].replace("", "(none)"),
+            clips["label"].replace("", "(none)"),
+            margins=True,
+            margins_name="(all)",
+        )
+        terminal.show_table([name, *counts.columns], counts.itertuples())
+    terminal.say()
+    terminal.show_plan(plan, console=terminal.out)
+    total, lacking = (
+        sum(f.form.size(f.upstream, recordings[clip].seconds) for f, clips in part.items() for clip in clips)
+        for part in (needed, missing)
+    )
+    terminal.say(f"Feature cache: {decimal(round(total))}, with {decimal(round(lacking))} to extract, in {cache_root()}")
+    terminal.say("The study is ready to run.")

@@ -1,0 +1,112 @@
+"""The `sergrid` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import grid
+
+RUNS_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    results = grid.run(arguments.study, arguments.out, overrides=arguments.set, address=arguments.address)
+    return RUNS_FAILED if (results["status"] == "failed").any() else 0
+
+
+def _demo(arguments: argparse.Namespace) -> int:
+    from grid.demo import write_demo
+
+    study = write_demo(arguments.out)
+    return _run(argparse.Namespace(study=study, out=arguments.out, set=[], address=None))
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from grid.check import check
+    from grid.study_file import load_study
+
+    check(load_study(arguments.study, arguments.set))
+    return 0
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from analysis.report import write_report
+    from analysis.sources import read_comparison
+    from grid import terminal
+
+    comparison = read_comparison(arguments.source, arguments.study)
+    source = Path(arguments.source)
+    out = arguments.out or (source / "report" if source.is_dir() else Path("report"))
+    write_report(comparison, out)
+    terminal.show_comparison(comparison)
+    terminal.say(f"Report: {out / 'index.html'}")
+    return 0
+
+
+def _ui(arguments: argparse.Namespace) -> int:
+    from grid.ui import serve
+
+    serve(arguments.folder, arguments.port)
+
+
+def _list(_: argparse.Namespace) -> int:
+    from grid.catalogue import show_catalogue
+
+    show_catalogue()
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="sergrid",
+        description="Rank speech representations for emotion recognition, and adapt them to unlabelled recordings.",
+        epilog="Exit status: 0 on success, 1 if a run failed, 2 for bad input.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, action: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        added.set_defaults(action=action)
+        return added
+
+    demo = command("demo", _demo, "run a small whole study on generated audio, with no network")
+    demo.add_argument("--out", type=Path, default=Path("results/demo"), metavar="DIR", help="default: %(default)s")
+
+    run = command("run", _run, "run, resume or extend a study, then report")
+    check = command("check", _check, "validate a study and its audio, and show its size")
+    for each in (run, check):
+        each.add_argument("study", metavar="STUDY", help="a study file, or a ready study's name")
+        each.add_argument(
+            "--set", action="append", default=[], metavar="KEY=VALUE", help="as in methods.probe.steps=2000"
+        )
+    run.add_argument("--out", type=Path, metavar="DIR", help="default: results/<the study's name>")
+    run.add_argument("--address", metavar="RAY", help="a running Ray; default: start a private one")
+
+    report = command("report", _report, "rank the systems and write the report")
+    report.add_argument("source", metavar="SOURCE", help="a study's folder, an MLflow URI or a CSV of scores")
+    report.add_argument("--out", type=Path, metavar="DIR", help="default: report, in the study's folder or here")
+    report.add_argument("--study", metavar="NAME", help="which study, if the MLflow store holds several")
+
+    ui = command("ui", _ui, "open the MLflow UI on a study, on loopback")
+    ui.add_argument("folder", type=Path, metavar="DIR", help="the study's folder")
+    ui.add_argument("--port", type=int, default=5000, help="default: %(default)s")
+
+    command("list", _list, "show the readers, upstreams, methods, spaces and ready studies")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    from analysis import SourceError
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up like Ctrl-C.
+    try:
+        return arguments.action(arguments)
+    except (grid.InputError, SourceError, OSError) as error:
+        print(f"sergrid: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("sergrid: stopped. Finished work is kept, and the same command continues.", file=sys.stderr)
+        return INTERRUPTED

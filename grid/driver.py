@@ -1,0 +1,108 @@
+"""A study from its plan to its outputs."""
+
+import time
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+
+from analysis.report import write_report
+from analysis.tables import write_csv
+from analysis.tracked import TrackedStudy, read_study
+from grid import terminal
+from grid.folder import StudyFolder
+from grid.ledger import Ledger
+from grid.needs import missing_shards
+from grid.plan import make_plan
+from grid.records import predictions, record_of
+from grid.runtime.cluster import connected, require_device
+from grid.study import Study
+from grid.study_file import save_study
+from grid.tracking import Tracker
+from trainables.features import checkpoints
+from trainables.features.extract import Shard
+from trainables.storage import atomic
+
+SYNC_SECONDS = 3
+
+
+def run_study(study: Study, out: str | PathLike[str] | None, address: str | None) -> pd.DataFrame:
+    shown = Path(out) if out is not None else Path("results", _file_name(study.name))
+    folder = StudyFolder(shown.expanduser().resolve())
+    if address is None:
+        require_device(study)
+    plan = make_plan(study)
+    with folder.claimed():
+        ledger = Ledger(plan, folder)
+        unfinished = ledger.unfinished_cells()
+        shards = missing_shards(plan, unfinished)
+        _fetch_weights(shards)
+        terminal.show_plan(plan)
+        save_study(study, folder.path / "study.yaml")
+        tracker = Tracker(folder.path, study.name, study.description)
+
+        def sync() -> None:
+            tracker.sync(map(record_of, ledger.outcomes()))
+
+        sync()
+        if unfinished:
+            _compute(study, address, ledger, shards, _now_and_then(sync))
+            sync()
+        else:
+            terminal.say("All are finished already.", terminal.err)
+        tracked = read_study(tracker.uri)
+        _write_tables(folder.path, tracked, predictions(ledger.outcomes()))
+        comparison = tracked.comparison()
+        write_report(comparison, folder.path / "report")
+    terminal.show_comparison(comparison)
+    terminal.show_outputs(shown)
+    return tracked.results
+
+
+def _file_name(name: str) -> str:
+    """A study's name cannot steer its outputs out of `results`."""
+    return "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)
+
+
+def _fetch_weights(shards: list[Shard]) -> None:
+    """Once and before Ray starts, so that a failure is quick and workers do not race for a download."""
+    for upstream in dict.fromkeys(shard.forms[0].upstream for shard in shards):
+        if upstream.source:
+            with terminal.waiting(f"Fetching {upstream.source}"):
+                checkpoints.fetch(upstream.source, upstream.revision)
+
+
+def _compute(study: Study, address: str | None, ledger: Ledger, shards: list[Shard], sync: Callable[[], None]) -> None:
+    """Three phases, each of which gives its workers back."""
+    with connected(study, address) as pool:
+        # These import Ray, which must wait for the settings that `connected` makes.
+        from grid.runtime import extraction, training, tuning
+
+        if shards:
+            extraction.extract_all(shards, pool)
+        if ledger.waiting_trials():
+            tuning.run_searches(ledger, pool, sync)
+        if ledger.waiting_finals():
+            training.run_finals(ledger, pool, sync)
+
+
+def _now_and_then(action: Callable[[], None]) -> Callable[[], None]:
+    """Skip calls, so that the action takes at most a fifth of the driver's time however large the study."""
+    due = 0.0
+
+    def throttled() -> None:
+        nonlocal due
+        if (start := time.monotonic()) >= due:
+            action()
+            due = time.monotonic() + max(SYNC_SECONDS, 4 * (time.monotonic() - start))
+
+    return throttled
+
+
+def _write_tables(folder: Path, tracked: TrackedStudy, predicted: pd.DataFrame) -> None:
+    for name, table in (("results.csv", tracked.results), ("trials.csv", tracked.trials)):
+        with atomic(folder / name) as scratch:
+            write_csv(table, scratch)
+    with atomic(folder / "predictions.parquet") as scratch:
+        predicted.to_parquet(scratch, index=False)

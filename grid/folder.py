@@ -1,0 +1,52 @@
+"""A study's folder: its layout, its format, and one driver at a time."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from trainables.errors import InputError, refuse
+from trainables.results import ResultStore
+from trainables.storage import atomic
+
+FORMAT = 1
+MARKER = "sergrid.json"
+OUTPUTS = ("study.yaml", "results.csv", "predictions.parquet", "trials.csv", "mlflow.db", "report")
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @property
+    def results(self) -> ResultStore:
+        return ResultStore(self.path / "runs")
+
+    @property
+    def journals(self) -> Path:
+        return self.path / "searches"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        marker = self.path / MARKER
+        if not marker.exists():
+            refuse(
+                f"{self.path} has files that a study would overwrite; choose another --out",
+                [name for name in OUTPUTS if (self.path / name).exists()],
+            )
+            with atomic(marker) as scratch:
+                scratch.write_text(json.dumps({"format": FORMAT}))
+        if json.loads(marker.read_bytes())["format"] > FORMAT:
+            raise InputError(f"{self.path} was written by a newer sergrid; upgrade to open it")
+        lock = filelock.FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(f"another sergrid is running in {self.path}") from None
+        try:
+            yield
+        finally:
+            lock.release()

@@ -1,0 +1,51 @@
+"""The features that a plan needs and the cache lacks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from grid.plan import Cell, Plan
+from trainables import audio
+from trainables.errors import InputError, refuse
+from trainables.features.cache import Features
+from trainables.features.extract import Recording, Shard, plan_shards
+from trainables.features.upstreams import Upstream
+
+
+def needed_clips(cells: Iterable[Cell]) -> dict[Features, set[str]]:
+    needed: dict[Features, set[str]] = defaultdict(set)
+    for cell in cells:
+        needed[cell.features] |= cell.fold.problem.clips
+    return needed
+
+
+def measure(plan: Plan, clips: set[str], seconds: Callable[[str], float]) -> dict[str, Recording]:
+    """The clips' recordings. Every file that `seconds` cannot read is named in one error."""
+    paths = {
+        digest: path
+        for corpus in plan.corpora.values()
+        for digest, path in zip(corpus["digest"], corpus["path"], strict=True)
+        if digest in clips
+    }
+
+    def attempt(digest: str) -> Recording | InputError:
+        try:
+            return Recording(digest, paths[digest], seconds(paths[digest]))
+        except InputError as error:
+            return error
+
+    with ThreadPoolExecutor() as threads:
+        outcomes = list(threads.map(attempt, paths))
+    refuse("some audio cannot be used", [str(each) for each in outcomes if isinstance(each, InputError)])
+    return {each.digest: each for each in outcomes if isinstance(each, Recording)}
+
+
+def missing_shards(plan: Plan, cells: Iterable[Cell]) -> list[Shard]:
+    """What to extract for these cells, an upstream after the other."""
+    missing = {features: clips - features.cached() for features, clips in needed_clips(cells).items()}
+    recordings = measure(plan, set().union(*missing.values()), audio.duration)
+    lacking: dict[Upstream, dict[Recording, list[Features]]] = defaultdict(lambda: defaultdict(list))
+    for features, clips in missing.items():
+        for clip in clips:
+            lacking[features.upstream][recordings[clip]].append(features)
+    return [shard for forms in lacking.values() for shard in plan_shards(forms)]

@@ -1,0 +1,106 @@
+"""A study, resolved against the data and the models: everything that can be known before training."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import pandas as pd
+from pydantic import ValidationError
+
+from grid.study import MethodSpec, SearchSpec, Study, adapter
+from grid.study_file import describe
+from grid.tasks import Fold, Task, build_task
+from search_spaces import SPACES, read_yaml
+from search_spaces.space import Space
+from trainables.corpora import read_corpus
+from trainables.errors import InputError, listed, located, unknown
+from trainables.features.cache import Features, cache_root
+from trainables.features.upstreams import resolve
+from trainables.methods.base import Method
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """One system on one fold. It has a search, if any, and then a final run per seed."""
+
+    task: Task
+    fold: Fold
+    upstream: str
+    name: str  # The method's name in the study.
+    method: Method
+    features: Features
+    search: tuple[SearchSpec, Space] | None
+
+    @property
+    def coordinates(self) -> dict[str, object]:
+        return {"task": self.task.name, "upstream": self.upstream, "method": self.name, "fold": self.fold.number}
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    corpora: dict[str, pd.DataFrame]
+    tasks: list[Task]
+    cells: list[Cell]
+
+    @property
+    def final_runs(self) -> int:
+        return len(self.cells) * len(self.study.seeds)
+
+    @property
+    def trials(self) -> int:
+        return sum(cell.search[0].trials for cell in self.cells if cell.search)
+
+
+def make_plan(study: Study) -> Plan:
+    searches = {}
+    for name, spec in study.methods.items():
+        with located(f"methods.{name}.search"):
+            searches[name] = (spec.search, _space(spec, spec.search)) if spec.search else None
+
+    corpora = {}
+    used = {name for task in study.tasks.values() for name in (task.source, task.target)}
+    for name, corpus in study.corpora.items():
+        if name in used:
+            with located(f"corpora.{name}"):
+                corpora[name] = read_corpus(corpus.reader, corpus.path)
+
+    tasks = []
+    for name, task_spec in study.tasks.items():
+        with located(f"tasks.{name}"):
+            tasks.append(build_task(name, task_spec, corpora))
+
+    cells = []
+    for entry in study.upstreams:
+        with located(f"upstream {entry.name}"):
+            upstream = resolve(entry.model, entry.normalize, entry.pad)
+        for name, spec in study.methods.items():
+            with located(f"methods.{name} on {entry.name}"):
+                features = Features(cache_root(), upstream, spec.settings.form)
+            cells += [
+                Cell(task, fold, entry.name, name, spec.settings, features, searches[name])
+                for task in tasks
+                for fold in task.folds
+            ]
+    return Plan(study, corpora, tasks, cells)
+
+
+def _space(spec: MethodSpec, search: SearchSpec) -> Space:
+    """The space, checked so that every trial in it is a valid method on the same features."""
+    settings = asdict(spec.settings)
+    try:
+        ranges = read_yaml(SPACES.get(search.space) or Path(search.space))
+        for names, valid in ((search.hold, ranges), (ranges, settings)):
+            if strangers := [name for name in names if name not in valid]:
+                raise ValueError(unknown("setting", strangers[0], valid))
+        ranges = {name: given for name, given in ranges.items() if name not in search.hold}
+        if not ranges:
+            raise ValueError("`hold` leaves nothing to search")
+        space = Space(ranges, {name: settings[name] for name in ranges})
+        for name, value in space.extremes():
+            if adapter(type(spec.settings)).validate_python(settings | {name: value}).form != spec.settings.form:
+                raise ValueError(f"{name} chooses the features, so it cannot be searched; list a method for each")
+    except ValidationError as error:
+        raise listed(f"the space {search.space} reaches values that are not allowed", describe(error)) from None
+    except ValueError as error:
+        raise InputError(f"the space {search.space}: {error}") from None
+    return space

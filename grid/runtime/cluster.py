@@ -1,0 +1,113 @@
+"""Getting a Ray to run on: the user's, or a private one on loopback that contacts nobody."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+
+import torch
+from huggingface_hub.constants import HF_HUB_CACHE
+
+from grid import terminal
+from grid.runtime.pool import Pool, size_pool
+from grid.study import Study
+from trainables.errors import InputError
+
+SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would build a second environment.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # Also how soon Train notices that a worker is done.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # This and the next are a process each, per worker.
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # The study's folder is the only state worth saving.
+}
+# Ray reads its token once per process, so every private Ray of this process shares one.
+TOKEN = secrets.token_hex(32)
+
+
+def require_device(study: Study) -> None:
+    """For a run on this machine."""
+    if study.device == "cuda" and not torch.cuda.is_available():
+        raise InputError("`device: cuda` asks for a GPU, and PyTorch finds none on this machine; use `device: auto`")
+
+
+@contextmanager
+def connected(study: Study, address: str | None) -> Iterator[Pool]:
+    """A Ray that the caller has already started is used, and left running."""
+    with ExitStack() as stack:
+        # Short, because the paths of Ray's sockets are limited to about 100 bytes.
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(None, "sergrid-", "/tmp", True)))
+        stack.enter_context(patch.dict(os.environ, SETTINGS))
+        stack.enter_context(_quiet())
+        import ray
+
+        if not ray.is_initialized():
+            stack.callback(ray.shutdown, wait_for_processes=True)
+            with terminal.waiting("Starting Ray"):
+                if address is None:
+                    _start_private(study, scratch, stack)
+                else:
+                    _join(address)
+        yield size_pool(study, ray.cluster_resources(), scratch)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Failures reach the user as failed runs, so Ray's own account of them is noise."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _start_private(study: Study, home: Path, stack: ExitStack) -> None:
+    import ray
+
+    # Without this file in its HOME, Ray asks the clouds' metadata servers who hosts it.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    # Ray read this switch when it was imported, which the caller may have done long ago.
+    stack.enter_context(patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
+    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
+    stack.enter_context(patch.dict(os.environ, private))
+    inherited = {
+        "HOME": str(home),
+        "HF_HUB_CACHE": HF_HUB_CACHE,
+        "HF_HUB_OFFLINE": "1",  # The driver has fetched the weights.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "OMP_NUM_THREADS": str(study.threads),
+    }
+    with patch.dict(os.environ, inherited):
+        ray.init(
+            address="local",
+            num_cpus=study.workers * study.threads if study.workers else None,
+            num_gpus=0 if study.device == "cpu" else torch.cuda.device_count(),
+            include_dashboard=False,
+            log_to_driver=False,
+            object_store_memory=256 << 20,  # Features and results travel as files.
+            _temp_dir=str(home),
+        )
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address=address, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot join Ray at {address}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,29 @@
+"""What a Tune or Train worker does with its runs."""
+
+import time
+from collections.abc import Sequence
+
+from trainables import devices
+from trainables.problem import Progress
+from trainables.results import ResultStore
+from trainables.runs import Run, execute
+
+REPORT_SECONDS = 1
+WORKER_LOST = "its worker died, perhaps for lack of memory; fewer `workers` need less"
+
+
+def attempt(runs: Sequence[Run], store: ResultStore, device: str, threads: int, report: Progress) -> str:
+    """Train the runs, and return the cause if that fails. The worker stays warm for the next ones."""
+    reported = time.monotonic()
+
+    def progress(share: float) -> None:
+        nonlocal reported
+        if time.monotonic() - reported > REPORT_SECONDS:
+            report(share)
+            reported = time.monotonic()
+
+    try:
+        execute(runs, store, devices.prepare(device, threads), progress)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return ""

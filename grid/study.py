@@ -1,0 +1,226 @@
+"""The study file's keys. A validated study has every default filled in and every path absolute."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, fields
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from search_spaces import SPACES
+from trainables.corpora import READERS
+from trainables.errors import unknown
+from trainables.features.upstreams import SHORT_NAMES
+from trainables.methods import METHODS
+from trainables.methods.base import Method
+
+DEFAULT_FOLDS = 5
+MOST_SEEDS = 1000
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+adapter = cache(TypeAdapter)
+
+
+def _require(kind: str, name: object, valid: Iterable[str], *place: object) -> None:
+    """Fail with the nearest valid name. `place` continues the path of the part being validated."""
+    choices = list(valid)
+    if name not in choices:
+        raise PydanticCustomError("unknown", "{words}", {"words": unknown(kind, name, choices), "place": place})
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    folded = [str(value).casefold() for value in values]
+    for index, value in enumerate(folded):
+        if value in folded[:index]:
+            raise ValueError(f"'{values[index]}' appears twice")
+    return values
+
+
+def _absolute(path: Path | str, info: ValidationInfo) -> Path:
+    assert info.context is not None
+    return Path(os.path.normpath(info.context["base"] / Path(path).expanduser()))
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Labels = Annotated[list[Name], Field(min_length=2, max_length=100), AfterValidator(_distinct)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            _require("key", key, cls.model_fields, key)
+        return given
+
+
+class CorpusSpec(Section):
+    reader: str
+    path: Annotated[Path, AfterValidator(_absolute)]
+
+    @field_validator("reader")
+    @classmethod
+    def _known_reader(cls, reader: str) -> str:
+        _require("reader", reader, READERS)
+        return reader
+
+
+class TaskSpec(Section):
+    source: Name
+    target: Name | None = None
+    folds: Annotated[int, Field(ge=2)] | None = None
+    labels: Labels | None = None
+    validation: float = Field(0.2, gt=0, lt=1)
+    keep_other_emotions: bool = False
+
+    @model_validator(mode="after")
+    def _folds_or_target(self) -> Self:
+        if self.target is None:
+            self.folds = self.folds or DEFAULT_FOLDS
+        elif self.folds is not None or self.target == self.source:
+            raise ValueError("a task has either `folds` within its source, or another corpus as its `target`")
+        return self
+
+
+class UpstreamSpec(Section):
+    name: str
+    model: str
+    normalize: bool | None = None
+    pad: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, given: Any) -> Any:
+        given = {"model": given} if isinstance(given, str) else given
+        if isinstance(given, dict) and (either := given.get("model") or given.get("name")):
+            return {"name": either, "model": either} | given
+        return given
+
+    @field_validator("model")
+    @classmethod
+    def _findable(cls, model: str, info: ValidationInfo) -> str:
+        folder = _absolute(model, info)
+        if model not in SHORT_NAMES and folder.is_dir():
+            return str(folder)
+        if not HUB_ID.fullmatch(model):
+            if "/" in model:
+                raise ValueError(f"there is no folder {folder}")
+            _require("upstream", model, SHORT_NAMES)
+        return model
+
+
+class SearchSpec(Section):
+    space: str
+    trials: int = Field(30, ge=1, le=100_000)
+    generation: int = Field(8, ge=1, le=1024)
+    seed: Seed = 0
+    hold: list[str] = []
+
+    @field_validator("space")
+    @classmethod
+    def _findable(cls, space: str, info: ValidationInfo) -> str:
+        if space.endswith((".yaml", ".yml")):
+            return str(_absolute(space, info))
+        _require("space", space, SPACES)
+        return space
+
+
+class MethodSpec(BaseModel):
+    """In the file, a method's settings stand beside `method` and `search`."""
+
+    settings: Any
+    search: SearchSpec | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apart(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError("expected settings, as in {steps: 2000}, or {} for the defaults")
+        settings = dict(given)
+        name, search = settings.pop("method"), settings.pop("search", None)
+        _require("method", name, METHODS, "method")
+        for key in settings:
+            _require("key", key, ["method", "search", *(field.name for field in fields(METHODS[name]))], key)
+        if isinstance(search, dict):
+            search = {"space": name} | search
+        return {"settings": adapter(METHODS[name]).validate_python(settings), "search": search}
+
+    @model_serializer
+    def _together(self) -> dict[str, Any]:
+        method: Method = self.settings
+        return {"method": method.name, **asdict(method), "search": self.search and self.search.model_dump()}
+
+
+class Study(Section):
+    name: Name
+    description: str = Field("", max_length=4000)
+    labels: Labels = ["neutral", "happy", "angry", "sad"]
+    corpora: dict[Name, CorpusSpec] = Field(min_length=1)
+    tasks: dict[Name, TaskSpec] = Field(min_length=1)
+    upstreams: list[UpstreamSpec] = Field(min_length=1)
+    methods: dict[Name, MethodSpec] = Field(min_length=1)
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=MOST_SEEDS), AfterValidator(_distinct)] = [0, 1, 2]
+    device: str = "auto"
+    workers: Annotated[int, Field(ge=1, le=4096)] | None = None
+    threads: int = Field(1, ge=1, le=1024)
+
+    @field_validator("corpora", "methods", mode="before")
+    @classmethod
+    def _defaults_from_names(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, list) and all(isinstance(name, str) for name in given):
+            given = dict.fromkeys(given)
+        if not isinstance(given, dict):
+            return given
+        data = Path(os.environ.get("SERGRID_DATA") or "data").expanduser().absolute()
+        filled = {}
+        for name, entry in given.items():
+            defaults = {"method": name} if info.field_name == "methods" else {"reader": name, "path": data / str(name)}
+            filled[name] = defaults | (entry or {}) if isinstance(entry, dict | None) else entry
+        return filled
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count_of_seeds(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            return given
+        return list(range(adapter(Annotated[int, Field(ge=1, le=MOST_SEEDS)]).validate_python(given)))
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if device == "gpu":
+            raise ValueError("unknown device 'gpu'; did you mean 'cuda'?")
+        _require("device", device, ["auto", "cpu", "cuda"])
+        return device
+
+    @field_validator("upstreams")
+    @classmethod
+    def _named_apart(cls, upstreams: list[UpstreamSpec]) -> list[UpstreamSpec]:
+        _distinct([upstream.name for upstream in upstreams])
+        return upstreams
+
+    @model_validator(mode="after")
+    def _tasks_fit(self) -> Self:
+        for name, task in self.tasks.items():
+            task.labels = task.labels or self.labels
+            _require("corpus", task.source, self.corpora, "tasks", name, "source")
+            _require("corpus", task.target or task.source, self.corpora, "tasks", name, "target")
+        return self

@@ -1,0 +1,79 @@
+"""Reading a study with its overrides, and writing it back."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+
+from grid.study import Study
+from search_spaces import STUDIES, FileError, parse_yaml, read_yaml
+from trainables.errors import InputError, listed, unknown
+from trainables.storage import atomic
+
+HEADER = "# Written by sergrid on every run of this folder: the study, with its defaults filled in.\n"
+
+
+def load_study(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
+    try:
+        if isinstance(source, Mapping):
+            origin, base, content = "the study", Path.cwd(), {"name": "study", **copy.deepcopy(dict(source))}
+        else:
+            path = _find(source)
+            origin, content = str(source), {"name": path.stem, **read_yaml(path)}
+            base = Path.cwd() if path in STUDIES.values() else path.absolute().parent
+        for override in overrides:
+            key, equals, value = override.partition("=")
+            if not equals:
+                raise InputError(f"--set {override}: expected KEY=VALUE")
+            content = _with(content, key.strip().split("."), parse_yaml(value, f"--set {key}"), key)
+    except FileError as error:
+        raise InputError(str(error)) from None
+    try:
+        return Study.model_validate(content, context={"base": base})
+    except ValidationError as error:
+        raise listed(f"{origin} is not a valid study", describe(error)) from None
+
+
+def describe(error: ValidationError) -> list[str]:
+    """A line per problem: its place, then its cause."""
+    lines = []
+    for problem in error.errors():
+        place = ".".join(map(str, [*problem["loc"], *problem.get("ctx", {}).get("place", ())]))
+        cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing":
+            cause = "this key is required"
+        elif problem["type"] in ("model_type", "dict_type"):
+            cause = "expected keys with values, as in {key: value}"
+        elif problem["type"] not in ("unknown", "value_error") and isinstance(problem["input"], str | int | float):
+            cause += f", not {problem['input']!r:.60}"
+        lines.append(f"{place}: {cause}" if place else cause)
+    return lines
+
+
+def save_study(study: Study, path: Path) -> None:
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.write(HEADER)
+        YAML().dump(study.model_dump(mode="json", exclude_none=True), file)
+
+
+def _find(source: str | PathLike[str]) -> Path:
+    path = Path(source)
+    if str(source) in STUDIES and not path.is_file():
+        return STUDIES[str(source)]
+    if not path.exists() and not path.suffix:
+        raise InputError(f"no such file, and an {unknown('ready study', source, STUDIES)}")
+    return path
+
+
+def _with(content: Any, keys: list[str], value: Any, whole_key: str) -> Any:
+    """A copy with one value set, so that a part shared through a YAML alias changes in one place only."""
+    if not keys:
+        return value
+    if not isinstance(content, dict | None):
+        raise InputError(f"--set {whole_key}: what holds '{keys[0]}' has no keys; set it as a whole")
+    content = content or {}
+    return content | {keys[0]: _with(content.get(keys[0]), keys[1:], value, whole_key)}

@@ -1,0 +1,100 @@
+"""What the terminal shows: progress on standard error, answers on standard output."""
+
+import shlex
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+from analysis import rank
+from analysis.report import cell_text, figure
+from analysis.scores import Comparison
+
+if TYPE_CHECKING:
+    from grid.plan import Plan
+
+LOG_SECONDS = 30
+LISTED_FAILURES = 10
+
+# Without markup, brackets in users' names stay text.
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def say(text: str = "", console: Console = out) -> None:
+    console.print(text, soft_wrap=True)
+
+
+def waiting(text: str) -> AbstractContextManager[object]:
+    return err.status(Text(text))
+
+
+@contextmanager
+def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yield a function to call with the amount done. A log gets a line now and then in place of a bar."""
+    columns = (TextColumn(title, markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left")
+    bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal, speed_estimate_period=300)
+    task = bar.add_task(title, total=total)
+    started = logged = time.monotonic()
+
+    def update(done: float) -> None:
+        nonlocal logged
+        bar.update(task, completed=done)
+        left = bar.tasks[0].time_remaining
+        if not err.is_terminal and left and time.monotonic() - logged > LOG_SECONDS:
+            logged = time.monotonic()
+            say(f"{title}: {done / total:.0%}, {timedelta(seconds=left)} left", err)
+
+    with bar:
+        yield update
+    say(f"{title}: done in {timedelta(seconds=round(time.monotonic() - started))}", err)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    say()
+    out.print(table)
+
+
+def show_plan(plan: "Plan", console: Console = err) -> None:
+    say(f"{plan.study.name}: {plan.study.description}" if plan.study.description else plan.study.name, console)
+    for task in plan.tasks:
+        say(f"  {task.name}. {task.summary}", console)
+    say(f"Final runs: {plan.final_runs}. Search trials: {plan.trials}.", console)
+
+
+def show_comparison(comparison: Comparison) -> None:
+    ranks = rank(comparison.blocks)
+    summary = {row.system: [figure(row.mean_rank, 2), figure(row.mean)] for row in ranks.itertuples()}
+    header = ["System", "Mean rank", f"Mean {comparison.metric}"]
+    tasks = list(comparison.scores.columns)
+    cells = {system: [cell_text(comparison, system, task) for task in tasks] for system in summary}
+    widths = [max(len(task), *(len(row[n]) for row in cells.values())) + 3 for n, task in enumerate(tasks)]
+    if max(map(len, summary)) + 25 + sum(widths) <= out.width:
+        show_table([*header, *tasks], ([system, *summary[system], *cells[system]] for system in summary))
+    else:
+        show_table(header, ([system, *summary[system]] for system in summary))
+    say()
+    for run in comparison.failures[:LISTED_FAILURES]:
+        step = f"trial {run['trial']}" if run["kind"] == "trial" else f"seed {run['seed']}"
+        say(f"Failed: {run['task']}, {run['system']}, fold {run['fold']}, {step}: {run['error']}", err)
+    if len(comparison.failures) > LISTED_FAILURES:
+        say(f"The report lists all {len(comparison.failures)} failed runs.", err)
+
+
+def show_outputs(folder: Path) -> None:
+    say(f"Report:  {folder / 'report' / 'index.html'}")
+    say(f"Tables:  results.csv, predictions.parquet and trials.csv in {folder}")
+    say(f"MLflow:  sergrid ui {shlex.quote(str(folder))}")

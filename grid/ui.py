@@ -1,0 +1,30 @@
+"""`sergrid ui`: the MLflow UI on a study, on loopback."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from analysis import store
+from trainables.errors import InputError
+
+HOST = "127.0.0.1"
+SETTINGS = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Several more processes, for features that no study uses.
+    "MLFLOW_MODEL_CATALOG_URI": "",  # Otherwise fetched from the internet.
+}
+
+
+def serve(folder: Path, port: int) -> NoReturn:
+    uri = store.folder_uri(folder)
+    try:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError):
+        raise InputError(f"port {port} is not free; choose another with --port") from None
+    page = "".join(f"/#/experiments/{study.experiment_id}/runs" for study in store.studies(store.MlflowClient(uri)))
+    print(f"MLflow UI: http://{HOST}:{port}{page} (ready in a few seconds; Ctrl-C stops it)", flush=True)
+    command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", uri, "--no-serve-artifacts"]
+    command += ["--default-artifact-root", (folder.resolve() / "artifacts").as_uri()]
+    command += ["--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    os.execve(sys.executable, command, os.environ | SETTINGS)

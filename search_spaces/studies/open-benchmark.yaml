@@ -1,0 +1,14 @@
+name: open-benchmark
+description: Probes within EmoDB, RAVDESS and nEMO, on five speaker-disjoint folds.
+corpora:
+  emodb: {}
+  ravdess: {}
+  nemo: {}
+tasks:
+  emodb: {source: emodb, folds: 5}
+  ravdess: {source: ravdess, folds: 5}
+  nemo: {source: nemo, folds: 5}
+upstreams: [fbank, whisper-base]
+methods:
+  probe: {steps: 2000}
+seeds: 3
