@@ -42,7 +42,9 @@ def friedman(scores: pd.DataFrame) -> dict[str, object]:
     systems, blocks = complete.shape
     p = difference = note = None
     if min(systems, blocks) < FEWEST_FOR_A_TEST:
-        note = f"A test needs at least {FEWEST_FOR_A_TEST} systems with scores on {FEWEST_FOR_A_TEST} corpora."
+        note = (
+            f"A test needs at least {FEWEST_FOR_A_TEST} systems with scores on {FEWEST_FOR_A_TEST} corpora."
+        )
     elif (complete.nunique() == 1).all():
         note = "The systems tie on every corpus."
     else:

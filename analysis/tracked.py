@@ -11,7 +11,19 @@ from analysis.errors import SourceError
 from analysis.scores import Comparison, task_scores
 
 CELL = ["task", "upstream", "method", "fold"]
-RESULT_COLUMNS = [*CELL, "seed", "ua", "wa", "validation_ua", "trial", "seconds", "device", "status", "error", "run_id"]
+RESULT_COLUMNS = [
+    *CELL,
+    "seed",
+    "ua",
+    "wa",
+    "validation_ua",
+    "trial",
+    "seconds",
+    "device",
+    "status",
+    "error",
+    "run_id",
+]
 TRIAL_COLUMNS = [*CELL, "trial", "objective"]
 TRIAL_DETAILS = ["validation_ua", "target_information", "collapsed", "winner", "seconds", "status", "error"]
 OTHER_COLUMNS = ["kind", "system", "target", "data", "folds", "class_counts", "searched"]

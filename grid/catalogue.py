@@ -8,7 +8,7 @@ from trainables.methods import METHODS
 
 
 def show_catalogue() -> None:
-    sections = {
+    sections: dict[tuple[str, str], dict[str, str | None]] = {
         ("Readers", "Reads"): {name: read.__doc__ for name, read in READERS.items()},
         ("Upstreams", "Model"): {
             "fbank": "Filter banks with deltas; needs no download",

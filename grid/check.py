@@ -37,5 +37,6 @@ def check(study: Study) -> None:
         sum(f.form.size(f.upstream, recordings[clip].seconds) for f, clips in part.items() for clip in clips)
         for part in (needed, missing)
     )
-    terminal.say(f"Feature cache: {decimal(round(total))}, with {decimal(round(lacking))} to extract, in {cache_root()}")
+    sizes = f"{decimal(round(total))}, with {decimal(round(lacking))} to extract"
+    terminal.say(f"Feature cache: {sizes}, in {cache_root()}")
     terminal.say("The study is ready to run.")

@@ -61,18 +61,22 @@ def _list(_: argparse.Namespace) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="sergrid",
-        description="Rank speech representations for emotion recognition, and adapt them to unlabelled recordings.",
+        description="Rank speech representations for emotion recognition, and adapt them without labels.",
         epilog="Exit status: 0 on success, 1 if a run failed, 2 for bad input.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    def command(name: str, action: Callable[[argparse.Namespace], int], summary: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, action: Callable[[argparse.Namespace], int], summary: str
+    ) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
         added.set_defaults(action=action)
         return added
 
     demo = command("demo", _demo, "run a small whole study on generated audio, with no network")
-    demo.add_argument("--out", type=Path, default=Path("results/demo"), metavar="DIR", help="default: %(default)s")
+    demo.add_argument(
+        "--out", type=Path, default=Path("results/demo"), metavar="DIR", help="default: %(default)s"
+    )
 
     run = command("run", _run, "run, resume or extend a study, then report")
     check = command("check", _check, "validate a study and its audio, and show its size")
@@ -86,7 +90,9 @@ def _parser() -> argparse.ArgumentParser:
 
     report = command("report", _report, "rank the systems and write the report")
     report.add_argument("source", metavar="SOURCE", help="a study's folder, an MLflow URI or a CSV of scores")
-    report.add_argument("--out", type=Path, metavar="DIR", help="default: report, in the study's folder or here")
+    report.add_argument(
+        "--out", type=Path, metavar="DIR", help="default: report, in the study's folder or here"
+    )
     report.add_argument("--study", metavar="NAME", help="which study, if the MLflow store holds several")
 
     ui = command("ui", _ui, "open the MLflow UI on a study, on loopback")

@@ -22,8 +22,11 @@ HARMONICS = np.arange(1, 21)[:, None]
 
 STUDY = {
     "name": "demo",
-    "description": "The audio is generated, not speech. The scores show that sergrid works, and nothing about accuracy.",
-    "tasks": {"studio": {"source": "studio", "folds": 3}, "studio-to-phone": {"source": "studio", "target": "phone"}},
+    "description": "The audio is generated: the scores show that sergrid works, and nothing about accuracy.",
+    "tasks": {
+        "studio": {"source": "studio", "folds": 3},
+        "studio-to-phone": {"source": "studio", "target": "phone"},
+    },
     "upstreams": ["fbank"],
     "methods": {
         "probe": {"steps": 300, "lr": 1e-3, "validate_every": 50},
@@ -58,7 +61,9 @@ def write_corpus(folder: Path, seed: int, telephone: bool = False, speakers: int
     for voice, emotion, take in product(range(speakers), EMOTIONS, range(takes)):
         speaker = f"{folder.name}{voice}"
         rows.append({"path": f"{speaker}_{emotion}_{take}.wav", "label": emotion, "speaker": speaker})
-        soundfile.write(folder / rows[-1]["path"], utterance(random, emotion, voices[voice], telephone), SAMPLE_RATE)
+        soundfile.write(
+            folder / rows[-1]["path"], utterance(random, emotion, voices[voice], telephone), SAMPLE_RATE
+        )
     pd.DataFrame(rows).to_csv(folder / "clips.csv", index=False)
     return folder / "clips.csv"
 
@@ -66,5 +71,8 @@ def write_corpus(folder: Path, seed: int, telephone: bool = False, speakers: int
 def write_demo(out: Path) -> dict[str, Any]:
     """Write the audio, and return the study."""
     audio = out.expanduser() / "generated-audio"
-    tables = {"studio": write_corpus(audio / "studio", 0), "phone": write_corpus(audio / "phone", 1, telephone=True)}
+    tables = {
+        "studio": write_corpus(audio / "studio", 0),
+        "phone": write_corpus(audio / "phone", 1, telephone=True),
+    }
     return STUDY | {"corpora": {name: {"reader": "csv", "path": table} for name, table in tables.items()}}

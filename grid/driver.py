@@ -73,7 +73,9 @@ def _fetch_weights(shards: list[Shard]) -> None:
                 checkpoints.fetch(upstream.source, upstream.revision)
 
 
-def _compute(study: Study, address: str | None, ledger: Ledger, shards: list[Shard], sync: Callable[[], None]) -> None:
+def _compute(
+    study: Study, address: str | None, ledger: Ledger, shards: list[Shard], sync: Callable[[], None]
+) -> None:
     """Three phases, each of which gives its workers back."""
     with connected(study, address) as pool:
         # These import Ray, which must wait for the settings that `connected` makes.

@@ -58,7 +58,8 @@ class Ledger:
         return [
             cell
             for cell in self.plan.cells
-            if (cell in self._searches and self._searches[cell].advance()) or self._waiting(self._finals(cell))
+            if (cell in self._searches and self._searches[cell].advance())
+            or self._waiting(self._finals(cell))
         ]
 
     def outcomes(self) -> Iterator[Outcome]:

@@ -32,7 +32,12 @@ class Cell:
 
     @property
     def coordinates(self) -> dict[str, object]:
-        return {"task": self.task.name, "upstream": self.upstream, "method": self.name, "fold": self.fold.number}
+        return {
+            "task": self.task.name,
+            "upstream": self.upstream,
+            "method": self.name,
+            "fold": self.fold.number,
+        }
 
 
 @dataclass(frozen=True)
@@ -97,10 +102,17 @@ def _space(spec: MethodSpec, search: SearchSpec) -> Space:
             raise ValueError("`hold` leaves nothing to search")
         space = Space(ranges, {name: settings[name] for name in ranges})
         for name, value in space.extremes():
-            if adapter(type(spec.settings)).validate_python(settings | {name: value}).form != spec.settings.form:
-                raise ValueError(f"{name} chooses the features, so it cannot be searched; list a method for each")
+            if (
+                adapter(type(spec.settings)).validate_python(settings | {name: value}).form
+                != spec.settings.form
+            ):
+                raise ValueError(
+                    f"{name} chooses the features, so it cannot be searched; list a method for each"
+                )
     except ValidationError as error:
-        raise listed(f"the space {search.space} reaches values that are not allowed", describe(error)) from None
+        raise listed(
+            f"the space {search.space} reaches values that are not allowed", describe(error)
+        ) from None
     except ValueError as error:
         raise InputError(f"the space {search.space}: {error}") from None
     return space

@@ -26,7 +26,12 @@ class Search:
     """Its journal holds the values proposed so far, so another Optuna release resumes the same search."""
 
     def __init__(
-        self, base: Run, spec: SearchSpec, space: Space, journals: Path, stored: Callable[[Run], Result | None]
+        self,
+        base: Run,
+        spec: SearchSpec,
+        space: Space,
+        journals: Path,
+        stored: Callable[[Run], Result | None],
     ) -> None:
         self._base = replace(base, seed=spec.seed, keep_model=False)
         self._spec, self._space, self._stored = spec, space, stored

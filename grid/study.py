@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
@@ -33,14 +33,16 @@ DEFAULT_FOLDS = 5
 MOST_SEEDS = 1000
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
-adapter = cache(TypeAdapter)
+adapter: Callable[[Any], TypeAdapter] = cache(TypeAdapter)
 
 
 def _require(kind: str, name: object, valid: Iterable[str], *place: object) -> None:
     """Fail with the nearest valid name. `place` continues the path of the part being validated."""
     choices = list(valid)
     if name not in choices:
-        raise PydanticCustomError("unknown", "{words}", {"words": unknown(kind, name, choices), "place": place})
+        raise PydanticCustomError(
+            "unknown", "{words}", {"words": unknown(kind, name, choices), "place": place}
+        )
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -177,7 +179,11 @@ class Study(Section):
     tasks: dict[Name, TaskSpec] = Field(min_length=1)
     upstreams: list[UpstreamSpec] = Field(min_length=1)
     methods: dict[Name, MethodSpec] = Field(min_length=1)
-    seeds: Annotated[list[Seed], Field(min_length=1, max_length=MOST_SEEDS), AfterValidator(_distinct)] = [0, 1, 2]
+    seeds: Annotated[list[Seed], Field(min_length=1, max_length=MOST_SEEDS), AfterValidator(_distinct)] = [
+        0,
+        1,
+        2,
+    ]
     device: str = "auto"
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     threads: int = Field(1, ge=1, le=1024)
@@ -192,7 +198,11 @@ class Study(Section):
         data = Path(os.environ.get("SERGRID_DATA") or "data").expanduser().absolute()
         filled = {}
         for name, entry in given.items():
-            defaults = {"method": name} if info.field_name == "methods" else {"reader": name, "path": data / str(name)}
+            defaults = (
+                {"method": name}
+                if info.field_name == "methods"
+                else {"reader": name, "path": data / str(name)}
+            )
             filled[name] = defaults | (entry or {}) if isinstance(entry, dict | None) else entry
         return filled
 

@@ -48,7 +48,9 @@ def describe(error: ValidationError) -> list[str]:
             cause = "this key is required"
         elif problem["type"] in ("model_type", "dict_type"):
             cause = "expected keys with values, as in {key: value}"
-        elif problem["type"] not in ("unknown", "value_error") and isinstance(problem["input"], str | int | float):
+        elif problem["type"] not in ("unknown", "value_error") and isinstance(
+            problem["input"], str | int | float
+        ):
             cause += f", not {problem['input']!r:.60}"
         lines.append(f"{place}: {cause}" if place else cause)
     return lines

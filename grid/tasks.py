@@ -53,7 +53,9 @@ def build_task(name: str, spec: TaskSpec, corpora: Mapping[str, pd.DataFrame]) -
             test = labelled[fold_of == number]
             seen = source[source["speaker"].isin(test["speaker"])] if spec.keep_other_emotions else test
             folds.append(_fold(number, labelled[fold_of != number], test, seen, spec))
-        words.append(f"{spec.folds} speaker-disjoint folds. Adapting methods see a fold's test clips, unlabelled.")
+        words.append(
+            f"{spec.folds} speaker-disjoint folds. Adapting methods see a fold's test clips, unlabelled."
+        )
     else:
         target = _spelled_as(labels, corpora[spec.target])
         test = target[target["label"].isin([*labels, ""])]
@@ -71,11 +73,15 @@ def _spelled_as(labels: list[str], clips: pd.DataFrame) -> pd.DataFrame:
     return clips.assign(label=[spelling.get(label.casefold(), label) for label in clips["label"]])
 
 
-def _fold(number: int, training: pd.DataFrame, test: pd.DataFrame, seen: pd.DataFrame, spec: TaskSpec) -> Fold:
+def _fold(
+    number: int, training: pd.DataFrame, test: pd.DataFrame, seen: pd.DataFrame, spec: TaskSpec
+) -> Fold:
     assert spec.labels is not None
     index_of = {label: index for index, label in enumerate(spec.labels)}
     if absent := index_of.keys() - set(training["label"]):
-        raise InputError(f"fold {number} tests every speaker who has clips labelled {', '.join(sorted(absent))}")
+        raise InputError(
+            f"fold {number} tests every speaker who has clips labelled {', '.join(sorted(absent))}"
+        )
     train, validation = hold_out(training, spec.validation)
     sides = pd.concat([side.drop_duplicates("digest") for side in (train, validation, seen)])
     shared = sides[sides["digest"].duplicated(keep=False)].groupby("digest")["path"]
@@ -101,16 +107,20 @@ def _census(name: str, corpus: pd.DataFrame, kept: pd.DataFrame) -> str:
     return f"{words}; {others.sum()} more are left out ({', '.join(commonest)}{', …' * (len(others) > 10)})."
 
 
-def _transfer_remarks(spec: TaskSpec, source: pd.DataFrame, target: pd.DataFrame, test: pd.DataFrame) -> list[str]:
+def _transfer_remarks(
+    spec: TaskSpec, source: pd.DataFrame, target: pd.DataFrame, test: pd.DataFrame
+) -> list[str]:
     remarks = ["Adapting methods see the target's clips, unlabelled, and are tested on them."]
     if len(test) < len(target):
         remarks.append(
             "The target's other emotions stay in for adaptation, and are not scored."
             if spec.keep_other_emotions
-            else "The target's labels were used to leave out its other emotions, and for nothing else but scoring."
+            else "The target's labels serve only to leave out its other emotions, and to score."
         )
     if unlabelled := (test["label"] == "").sum():
         remarks.append(f"{unlabelled} target clips have no label: they get a prediction, and no score.")
     if namesakes := len(set(source["speaker"]) & set(test["speaker"])):
-        remarks.append(f"{namesakes} speaker ids occur in both corpora, and are taken to be different people.")
+        remarks.append(
+            f"{namesakes} speaker ids occur in both corpora, and are taken to be different people."
+        )
     return remarks

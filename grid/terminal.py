@@ -40,8 +40,16 @@ def waiting(text: str) -> AbstractContextManager[object]:
 @contextmanager
 def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function to call with the amount done. A log gets a line now and then in place of a bar."""
-    columns = (TextColumn(title, markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), "left")
-    bar = Progress(*columns, console=err, transient=True, disable=not err.is_terminal, speed_estimate_period=300)
+    columns = (
+        TextColumn(title, markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        "left",
+    )
+    bar = Progress(
+        *columns, console=err, transient=True, disable=not err.is_terminal, speed_estimate_period=300
+    )
     task = bar.add_task(title, total=total)
     started = logged = time.monotonic()
 
@@ -69,7 +77,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_col
 
 
 def show_plan(plan: "Plan", console: Console = err) -> None:
-    say(f"{plan.study.name}: {plan.study.description}" if plan.study.description else plan.study.name, console)
+    say(
+        f"{plan.study.name}: {plan.study.description}" if plan.study.description else plan.study.name, console
+    )
     for task in plan.tasks:
         say(f"  {task.name}. {task.summary}", console)
     say(f"Final runs: {plan.final_runs}. Search trials: {plan.trials}.", console)
@@ -77,15 +87,21 @@ def show_plan(plan: "Plan", console: Console = err) -> None:
 
 def show_comparison(comparison: Comparison) -> None:
     ranks = rank(comparison.blocks)
-    summary = {row.system: [figure(row.mean_rank, 2), figure(row.mean)] for row in ranks.itertuples()}
-    header = ["System", "Mean rank", f"Mean {comparison.metric}"]
-    tasks = list(comparison.scores.columns)
-    cells = {system: [cell_text(comparison, system, task) for task in tasks] for system in summary}
-    widths = [max(len(task), *(len(row[n]) for row in cells.values())) + 3 for n, task in enumerate(tasks)]
-    if max(map(len, summary)) + 25 + sum(widths) <= out.width:
-        show_table([*header, *tasks], ([system, *summary[system], *cells[system]] for system in summary))
-    else:
-        show_table(header, ([system, *summary[system]] for system in summary))
+    systems = list(ranks["system"])
+    columns = [
+        ["Mean rank", *(figure(value, 2) for value in ranks["mean_rank"])],
+        [f"Mean {comparison.metric}", *map(figure, ranks["mean"])],
+        *([task, *(cell_text(comparison, system, task) for system in systems)] for task in comparison.scores),
+    ]
+    # Columns that do not fit the terminal continue in another table.
+    tables = [[["System", *systems]]]
+    for column in columns:
+        if len(tables[-1]) > 1 and sum(3 + max(map(len, each)) for each in [*tables[-1], column]) > out.width:
+            tables.append([tables[0][0]])
+        tables[-1].append(column)
+    for table in tables:
+        header, *rows = zip(*table, strict=True)
+        show_table(header, rows)
     say()
     for run in comparison.failures[:LISTED_FAILURES]:
         step = f"trial {run['trial']}" if run["kind"] == "trial" else f"seed {run['seed']}"

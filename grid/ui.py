@@ -22,9 +22,29 @@ def serve(folder: Path, port: int) -> NoReturn:
         socket.create_server((HOST, port)).close()
     except (OSError, OverflowError):
         raise InputError(f"port {port} is not free; choose another with --port") from None
-    page = "".join(f"/#/experiments/{study.experiment_id}/runs" for study in store.studies(store.MlflowClient(uri)))
+    page = "".join(
+        f"/#/experiments/{study.experiment_id}/runs" for study in store.studies(store.MlflowClient(uri))
+    )
     print(f"MLflow UI: http://{HOST}:{port}{page} (ready in a few seconds; Ctrl-C stops it)", flush=True)
-    command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", uri, "--no-serve-artifacts"]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "mlflow",
+        "server",
+        "--backend-store-uri",
+        uri,
+        "--no-serve-artifacts",
+    ]
     command += ["--default-artifact-root", (folder.resolve() / "artifacts").as_uri()]
-    command += ["--host", HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    command += [
+        "--host",
+        HOST,
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+        "--uvicorn-opts",
+        "--log-level warning",
+    ]
     os.execve(sys.executable, command, os.environ | SETTINGS)

@@ -44,7 +44,9 @@ class Space:
         self.distributions()
 
     def distributions(self) -> dict[str, BaseDistribution]:
-        return {name: _distribution(name, self.ranges[name], self.start[name]) for name in sorted(self.ranges)}
+        return {
+            name: _distribution(name, self.ranges[name], self.start[name]) for name in sorted(self.ranges)
+        }
 
     def extremes(self) -> list[tuple[str, Any]]:
         """Every choice, and both ends of every range."""
@@ -54,7 +56,9 @@ class Space:
             for value in given.get("choices") or (given["low"], given["high"])
         ]
 
-    def propose(self, history: Sequence[tuple[Mapping[str, Any], float]], size: int, seed: int) -> list[Values]:
+    def propose(
+        self, history: Sequence[tuple[Mapping[str, Any], float]], size: int, seed: int
+    ) -> list[Values]:
         """The next generation. It follows from the history alone, so a search can resume anywhere."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         distributions = self.distributions()

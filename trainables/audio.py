@@ -1,5 +1,6 @@
 """Audio files to 16 kHz mono."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,8 @@ from trainables.errors import InputError
 SAMPLE_RATE = 16_000
 SHORTEST_SAMPLES = 400  # One 25 ms analysis window.
 LONGEST_SECONDS = 3600
+WHOLE_SHARE = 0.9  # Of the length in the header, which for an MP3 is an estimate.
+STREAMED_BYTES = 0x7FFF0000  # A WAV written to a pipe claims at least this, for want of its real size.
 SUFFIXES = (".wav", ".flac", ".aiff", ".aif", ".ogg", ".opus", ".mp3")  # Lossless first.
 
 
@@ -24,6 +27,10 @@ def _opened(path: str) -> Iterator[soundfile.SoundFile]:
                 raise InputError(f"{path}: too short ({seconds * 1000:.1f} ms; the least is 25 ms)")
             if seconds > LONGEST_SECONDS:
                 raise InputError(f"{path}: longer than {LONGEST_SECONDS} s, or its header is damaged")
+            # libsndfile reads a cut-off WAV without complaint, and says so only in its log.
+            cut = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
+            if cut and int(cut[2]) < WHOLE_SHARE * int(cut[1]) and int(cut[1]) < STREAMED_BYTES:
+                raise InputError(f"{path}: truncated ({cut[2]} of {cut[1]} bytes)")
             yield file
     except soundfile.LibsndfileError as error:
         raise InputError(f"{path}: not readable as audio ({error.error_string.rstrip('.')})") from None
@@ -39,7 +46,7 @@ def load(path: str) -> np.ndarray:
     with _opened(path) as file:
         wave = file.read(dtype="float32", always_2d=True).mean(axis=1)
         rate, promised = file.samplerate, file.frames
-    if len(wave) < promised * 0.9:  # An MP3's header only estimates its length.
+    if len(wave) < WHOLE_SHARE * promised:
         raise InputError(f"{path}: truncated ({len(wave)} of {promised} samples)")
     if not np.isfinite(wave).all():
         raise InputError(f"{path}: holds samples that are not finite")

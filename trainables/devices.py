@@ -3,7 +3,6 @@
 import torch
 
 
-
 def prepare(device: str, threads: int) -> torch.device:
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Adam's state for dead units decays into denormals, which are slow.

@@ -33,7 +33,9 @@ class Run:
 
 
 @lru_cache(maxsize=1)
-def _on_device(kind: type[Inputs], features: Features, clips: tuple[str, ...], device: torch.device) -> Inputs:
+def _on_device(
+    kind: type[Inputs], features: Features, clips: tuple[str, ...], device: torch.device
+) -> Inputs:
     """Kept between calls, as a warm worker's next run mostly reads the same clips."""
     _on_device.cache_clear()  # Free the last inputs before loading these.
     return kind(features, clips, device)
@@ -51,7 +53,9 @@ def execute(
     inputs = _on_device(method.inputs, runs[0].features, clips, device)
 
     def result(**outcome: Any) -> Result:
-        return Result(started=started, seconds=(time.time() - started) / len(runs), device=device.type, **outcome)
+        return Result(
+            started=started, seconds=(time.time() - started) / len(runs), device=device.type, **outcome
+        )
 
     try:
         fits = method.fit(inputs, [(run.problem, run.seed) for run in runs], progress)
@@ -63,7 +67,9 @@ def execute(
         sides = {"validation": run.problem.validation.clips, "target": run.problem.target}
         probabilities = {side: method.predict(fitted.weights, inputs, sides[side]) for side in sides}
         if all(np.isfinite(values).all() for values in probabilities.values()):
-            weights = {name: tensor.cpu().numpy() for name, tensor in fitted.weights.items() if run.keep_model}
+            weights = {
+                name: tensor.cpu().numpy() for name, tensor in fitted.weights.items() if run.keep_model
+            }
             store.save(run.id, result(curves=fitted.curves, probabilities=probabilities), weights)
         else:
             store.save(run.id, result(error="diverged: the predictions are not finite"), {})

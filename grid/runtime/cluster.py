@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-
 import torch
 from huggingface_hub.constants import HF_HUB_CACHE
 
@@ -29,6 +28,7 @@ SETTINGS = {
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new output ignores `verbose=0`.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
@@ -41,7 +41,9 @@ TOKEN = secrets.token_hex(32)
 def require_device(study: Study) -> None:
     """For a run on this machine."""
     if study.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("`device: cuda` asks for a GPU, and PyTorch finds none on this machine; use `device: auto`")
+        raise InputError(
+            "`device: cuda` asks for a GPU, and PyTorch finds none on this machine; use `device: auto`"
+        )
 
 
 @contextmanager

@@ -8,6 +8,8 @@ from functools import partial
 
 import ray
 from ray import train
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from grid import terminal
@@ -19,6 +21,16 @@ from trainables.runs import Run
 
 POLL_SECONDS = 0.25
 WORKER_RESTARTS = 3
+
+
+class LoneTrainer(DataParallelTrainer):
+    """For one worker. TorchTrainer would add a process group, which listens on every interface."""
+
+    def _create_default_callbacks(self) -> list[object]:
+        # Each starts a process per worker, for seconds: no Ray dataset is read, and the
+        # placement group ends with the controller that owns it.
+        unused = DatasetsCallback | PlacementGroupCleanerCallback
+        return [each for each in super()._create_default_callbacks() if not isinstance(each, unused)]
 
 
 def stacks(runs: list[Run], pool: Pool) -> list[list[Run]]:
@@ -46,10 +58,9 @@ def run_finals(ledger: Ledger, pool: Pool, sync: Callable[[], None]) -> None:
             failure = attempt(ray.get(stored_jobs[job]), store, pool.device, pool.threads, report)
             ray.get(board.end.remote(job, failure))
 
-    def trainer(number: int) -> DataParallelTrainer:
-        # Not TorchTrainer: a lone worker needs no process group, whose store listens on every interface.
+    def trainer(number: int) -> LoneTrainer:
         resources = {"CPU": pool.threads} | ({"GPU": pool.gpu_share} if pool.gpu_share else {})
-        return DataParallelTrainer(
+        return LoneTrainer(
             work,
             scaling_config=train.ScalingConfig(use_gpu=bool(pool.gpu_share), resources_per_worker=resources),
             run_config=train.RunConfig(

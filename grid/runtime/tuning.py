@@ -37,7 +37,9 @@ class LedgerSearcher(Searcher):
         self._shares[trial_id] = result.get("share", 1.0)
         self._on_progress(sum(self._shares.values()))
 
-    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
         self._shares.pop(trial_id, None)
         self._ledger.close([self._running.pop(trial_id)], (result or {}).get("failure") or WORKER_LOST)
         self._on_progress(sum(self._shares.values()))

@@ -11,6 +11,7 @@ from trainables.storage import file_digest, fingerprint
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # In transformers' order of preference.
+HUB_SECONDS = 15
 
 
 def identify(source: str) -> tuple[Path, str]:
@@ -59,6 +60,8 @@ def _cached(hub_id: str, revision: str | None) -> Path | None:
 
 def _download(hub_id: str, revision: str | None, patterns: list[str]) -> Path:
     try:
+        # Asked first because it has a time limit: the download alone waits for ever on a silent hub.
+        huggingface_hub.model_info(hub_id, revision=revision, timeout=HUB_SECONDS)
         return Path(huggingface_hub.snapshot_download(hub_id, revision=revision, allow_patterns=patterns))
     except Exception as error:  # The hub's client has no common base for its HTTP, cache and name errors.
         cause = str(error).strip().splitlines()[0]

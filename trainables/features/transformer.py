@@ -55,7 +55,7 @@ class TransformerExtractor(ABC):
         by_length = defaultdict(list)
         for index, states in enumerate(embedded):
             by_length[len(states) + -len(states) % LENGTH_STEP].append(index)
-        features = {}
+        features: dict[int, Tensor] = {}
         for length, indices in by_length.items():
             size = max(1, BATCH_FRAMES[self.device.type] // length)
             for start in range(0, len(indices), size):

@@ -64,7 +64,9 @@ class Upstream:
 def resolve(model: str, normalize: bool | None = None, pad: bool = False) -> Upstream:
     """Identify a short name, hub id or absolute folder, fetching no weights."""
     if model == "fbank":
-        upstream = Upstream(family="fbank", normalize=bool(normalize), layers=1, width=240, frames_per_second=100)
+        upstream = Upstream(
+            family="fbank", normalize=bool(normalize), layers=1, width=240, frames_per_second=100
+        )
     else:
         upstream = _pretrained(CHECKPOINTS[model][0] if model in CHECKPOINTS else model, normalize, pad)
     if pad and upstream.family != "whisper":
@@ -84,7 +86,9 @@ def _pretrained(source: str, normalize: bool | None, pad: bool) -> Upstream:
         preprocessor = folder / checkpoints.PREPROCESSOR
         stated = _settings(preprocessor) if preprocessor.exists() else {}
         normalize = stated.get("do_normalize", config.get("feat_extract_norm") == "layer")
-    depth, width = ("encoder_layers", "d_model") if family == "whisper" else ("num_hidden_layers", "hidden_size")
+    depth, width = (
+        ("encoder_layers", "d_model") if family == "whisper" else ("num_hidden_layers", "hidden_size")
+    )
     if depth not in config or width not in config:
         raise InputError(f"{source}: {checkpoints.CONFIG} lacks {depth} or {width}")
     return Upstream(

@@ -12,16 +12,22 @@ class Wav2Vec2(TransformerExtractor):
     def __init__(self, upstream: Upstream, device: torch.device) -> None:
         self.device = device
         self.model = load_model(AutoModel, upstream, device)
-        self.layer_inputs: list[Tensor] = []
-        for layer in self.model.encoder.layers:
-            layer.register_forward_pre_hook(lambda _, inputs: self.layer_inputs.append(inputs[0]))
+        self.hidden: list[Tensor] = []
+        layers = self.model.encoder.layers
+        layers[0].register_forward_pre_hook(lambda _, inputs: self.hidden.append(inputs[0]))
+        for layer in layers:
+            layer.register_forward_hook(lambda _, __, output: self.hidden.append(_first(output)))
 
     def embed(self, wave: Tensor) -> Tensor:
         convolved = self.model.feature_extractor(wave[None].to(self.device)).transpose(1, 2)
-        projected = self.model.feature_projection(convolved)
-        return (projected[0] if isinstance(projected, tuple) else projected)[0]
+        return _first(self.model.feature_projection(convolved))[0]
 
     def encode(self, states: Tensor, valid: Tensor) -> list[Tensor]:
-        self.layer_inputs.clear()
-        last = self.model.encoder(states, attention_mask=valid).last_hidden_state
-        return [*self.layer_inputs, last]
+        self.hidden = []
+        self.model.encoder(states, attention_mask=valid)
+        return self.hidden
+
+
+def _first(output: Tensor | tuple[Tensor, ...]) -> Tensor:
+    """The families differ in which of their modules return more than the states."""
+    return output[0] if isinstance(output, tuple) else output

@@ -6,6 +6,7 @@ has its own random streams, scaling, gradient clipping and checkpoint.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -51,24 +52,29 @@ class Probe(Method):
 
     def fit(self, inputs: TimeMeans, runs: Sequence[tuple[Problem, int]], progress: Progress) -> list[Fitted]:
         device = inputs.device
-        starts, rows, labels = zip(*(self._start(inputs, problem, seed) for problem, seed in runs), strict=True)
+        starts, rows, labels = zip(
+            *(self._start(inputs, problem, seed) for problem, seed in runs), strict=True
+        )
         stack = {name: torch.stack([start[name] for start in starts]) for name in starts[0]}
         all_rows, all_labels = torch.stack(rows, dim=1), torch.stack(labels, dim=1)
         dropouts = [torch.Generator(device).manual_seed(seed) for _, seed in runs]
 
         learned = [stack[name].requires_grad_() for name in LEARNED]
-        optimiser = torch.optim.Adam(learned, self.lr, fused=True, capturable=device.type == "cuda")
+        # Adam gets each model's slices apart, as its rounding depends on a value's place in its tensor.
+        slices = [part for weight in learned for part in weight.detach()]
+        optimiser = torch.optim.Adam(slices, self.lr, fused=True, capturable=device.type == "cuda")
         step_rows, step_labels = all_rows[0].clone(), all_labels[0].clone()
         keep = torch.ones(len(runs), self.batch_size, self.hidden, device=device)
         total_loss = torch.zeros(len(runs), device=device)
 
         def update(_: OnHost) -> None:
-            optimiser.zero_grad()
             logits = self._logits(stack, inputs.take(step_rows), keep)
             losses = functional.cross_entropy(logits.flatten(0, 1), step_labels.flatten(), reduction="none")
             losses = losses.view_as(step_labels).mean(dim=1)
-            losses.sum().backward()
-            _clip_each_model([weight.grad.flatten(1) for weight in learned], self.clip_norm)  # type: ignore[union-attr]
+            gradients = torch.autograd.grad(losses.sum(), learned)
+            _clip_each_model([gradient.flatten(1) for gradient in gradients], self.clip_norm)
+            for part, gradient in zip(slices, chain(*gradients), strict=True):
+                part.grad = gradient
             optimiser.step()
             total_loss.add_(losses.detach())
 

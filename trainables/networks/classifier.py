@@ -28,7 +28,9 @@ class Classifier(nn.Module):
 
     def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         """Embeddings and logits."""
-        mixed = crops.squeeze(-2) if self.layer_logits is None else crops.mT @ self.layer_logits.softmax(dim=0)
+        mixed = (
+            crops.squeeze(-2) if self.layer_logits is None else crops.mT @ self.layer_logits.softmax(dim=0)
+        )
         embeddings = self.embed(self.encoder(mixed))
         return embeddings, self.classify(embeddings)
 

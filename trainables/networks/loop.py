@@ -73,7 +73,9 @@ def train(
     def update(on_host: OnHost) -> None:
         optimiser.zero_grad()
         embeddings, logits = model(inputs.cut(step_rows, step_positions, frames))
-        terms = objective(Encoded(embeddings.split(batch_size), logits.split(batch_size), step_labels), on_host)
+        terms = objective(
+            Encoded(embeddings.split(batch_size), logits.split(batch_size), step_labels), on_host
+        )
         terms["loss"].backward()
         optimiser.step()
         for name, term in terms.items():

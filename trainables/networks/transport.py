@@ -27,7 +27,9 @@ def exact_plan(cost: np.ndarray) -> np.ndarray:
     if not np.isfinite(cost).all():
         raise DivergedError("the transport cost is not finite")
     rows, columns = cost.shape
-    plan, log = ot.emd(ot.unif(rows), ot.unif(columns), cost.astype(np.float64), log=True, check_marginals=False)
+    plan, log = ot.emd(
+        ot.unif(rows), ot.unif(columns), cost.astype(np.float64), log=True, check_marginals=False
+    )
     if log["warning"]:
         raise DivergedError(f"the transport solver failed: {log['warning']}")
     return plan

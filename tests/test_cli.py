@@ -1,0 +1,119 @@
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+import pytest
+
+import grid
+from grid.cli import main
+from tests.support import SERGRID, edited_corpus, sergrid, write_noise, write_study
+
+
+def assert_refused(done, *words):
+    assert done.returncode == 2, done.stderr
+    assert "Traceback" not in done.stderr and done.stderr.count("sergrid: ") == 1
+    assert all(word in done.stderr for word in words), done.stderr
+
+
+def test_help_imports_nothing_heavy():
+    done = sergrid("--help", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "demo" in done.stdout and "grid.cli" in imported
+    assert not imported & {"torch", "ray", "mlflow", "pandas", "numpy", "pydantic"}
+
+
+def test_list(capsys):
+    assert main(["list"]) == 0
+    assert {"nemo", "wavlm-large", "probe", "sot", "open-benchmark"} < set(capsys.readouterr().out.split())
+
+
+def test_check_counts_and_writes_nothing(study, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+    study["methods"].pop("sot")
+    assert main(["check", str(write_study(study, tmp_path / "s.yaml"))]) == 0
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "studio3 2 2 2 2 8" in shown and "Final runs: 6." in shown
+    assert "61.4 kB to extract" in shown  # 64 clips of 240 float32 values.
+    assert [path.name for path in tmp_path.iterdir()] == ["s.yaml"]
+
+
+@pytest.fixture
+def run(study, tmp_path):
+    def run(*overrides, **environment):
+        sets = [word for override in overrides for word in ("--set", override)]
+        return sergrid("run", write_study(study, tmp_path / "s.yaml"), *sets, cwd=tmp_path, **environment)
+
+    return run
+
+
+def test_a_missing_corpus(run, tmp_path):
+    assert_refused(run("corpora.phone.path=gone"), "corpora.phone", f"{tmp_path / 'gone'} does not exist")
+
+
+def test_unreadable_files_are_all_named(run, study, tmp_path):
+    (tmp_path / "stub.wav").write_text("version https://git-lfs.github.com/spec/v1")
+    bad = [str(tmp_path / "stub.wav"), str(write_noise(tmp_path / "click.wav", 399))]
+    study["corpora"]["phone"] = edited_corpus(
+        study["corpora"]["phone"], tmp_path, lambda table: table.assign(path=[*bad, *table["path"][2:]])
+    )
+    assert_refused(run(), "stub.wav: not readable as audio", "click.wav: too short")
+
+
+def test_a_gpu_where_there_is_none(run):
+    assert_refused(run("device=cuda", CUDA_VISIBLE_DEVICES=""), "asks for a GPU")
+
+
+class NotFound(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(404)
+
+    do_HEAD = do_GET
+
+
+@pytest.mark.parametrize("hub", ["lacks it", "is down", "never answers"])
+def test_a_model_that_cannot_be_fetched(run, tmp_path, hub):
+    with ThreadingHTTPServer(("127.0.0.1", 0), NotFound) as server:
+        if hub == "lacks it":
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+        elif hub == "is down":
+            server.server_close()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        done = run("upstreams=[hubert-base]", HF_ENDPOINT=endpoint, HF_HUB_CACHE=str(tmp_path / "hub"))
+        if hub == "lacks it":
+            server.shutdown()
+    assert_refused(done, "cannot fetch facebook/hubert-base-ls960")
+
+
+@pytest.mark.parametrize("command", ["run", "check", "report", "ui"])
+def test_a_path_that_does_not_exist(command, tmp_path, capsys):
+    assert main([command, str(tmp_path / "gone.x")]) == 2
+    assert "gone.x" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_the_ui_serves_the_study_on_loopback(study, tmp_path, in_process):
+    grid.run(study | {"methods": {"probe": {"steps": 1}}}, out=tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = psutil.Popen(
+        [*SERGRID, "ui", tmp_path, "--port", str(port)], stdout=subprocess.DEVNULL, stderr=sys.stderr
+    )
+    try:
+        for _ in range(240):
+            family = [server, *server.children(recursive=True)]
+            listening = {c.laddr for each in family for c in each.net_connections() if c.status == "LISTEN"}
+            if listening:
+                break
+            time.sleep(0.5)
+        assert listening == {("127.0.0.1", port)}
+        url = f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=small"
+        assert b"sergrid.format" in urllib.request.urlopen(url, timeout=120).read()
+    finally:
+        for each in [*server.children(recursive=True), server]:
+            each.kill()
+        server.wait()

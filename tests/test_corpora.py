@@ -1,0 +1,139 @@
+import shutil
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import write_noise
+from trainables.corpora import read_corpus
+from trainables.corpora.splits import assign_folds, hold_out
+from trainables.errors import InputError
+
+
+def rows(table):
+    return list(table[["clip", "label", "speaker"]].itertuples(index=False, name=None))
+
+
+@pytest.mark.parametrize(
+    ("reader", "name", "label", "speaker"),
+    [
+        ("emodb", "wav/03a01Wa.wav", "angry", "03"),
+        ("emodb", "download/wav/16b10Af.WAV", "fear", "16"),
+        ("ravdess", "Actor_18/03-01-04-01-02-01-18.flac", "sad", "18"),
+        ("nemo", "samples/EB0_happiness_10.wav", "happy", "EB0"),
+    ],
+)
+def test_known_layouts(tmp_path, reader, name, label, speaker):
+    path = write_noise(tmp_path / name)
+    path.with_name(f"._{path.name}").write_bytes(b"a resource fork")
+    assert rows(read_corpus(reader, tmp_path)) == [(name, label, speaker)]
+
+
+@pytest.mark.parametrize(
+    ("name", "clips", "speakers", "four_classes"),
+    [
+        ("emodb", 535, 10, [79, 71, 127, 62]),
+        ("ravdess", 1440, 24, [96, 192, 192, 192]),
+        ("nemo", 4481, 9, [809, 749, 749, 769]),
+    ],
+)
+def test_real_corpora_have_their_published_counts(shared, name, clips, speakers, four_classes):
+    table = read_corpus(name, shared / "data" / name)
+    assert (len(table), table["speaker"].nunique()) == (clips, speakers)
+    assert list(table["label"].value_counts()[["neutral", "happy", "angry", "sad"]]) == four_classes
+
+
+def test_ravdess_counts_a_mirror_once_and_leaves_out_songs(tmp_path):
+    write_noise(tmp_path / "Actor_01/03-01-05-01-02-01-01.wav")
+    write_noise(tmp_path / "Actor_01/03-02-05-01-02-01-01.wav", seed=1)
+    shutil.copytree(tmp_path / "Actor_01", tmp_path / "audio_speech_actors_01-24/Actor_01")
+    assert list(read_corpus("ravdess", tmp_path)["clip"]) == ["Actor_01/03-01-05-01-02-01-01.wav"]
+
+
+def test_two_versions_of_a_corpus_are_not_mixed(tmp_path):
+    write_noise(tmp_path / "clean/03a01Wa.wav")
+    write_noise(tmp_path / "noisy/03a01Wa.wav", seed=1)
+    with pytest.raises(InputError, match="share a name but not their audio"):
+        read_corpus("emodb", tmp_path)
+
+
+def test_a_renamed_clip_is_not_dropped_silently(tmp_path):
+    write_noise(tmp_path / "wav/03a01Wa.wav")
+    write_noise(tmp_path / "wav/03a01Fa (1).wav")
+    with pytest.raises(InputError, match=r"03a01Fa \(1\)"):
+        read_corpus("emodb", tmp_path)
+
+
+def test_a_wrong_folder_shows_the_expected_layout(tmp_path):
+    with pytest.raises(InputError, match=r"wav/03a01Fa\.wav"):
+        read_corpus("emodb", tmp_path)
+
+
+def test_nemo_names_listed_clips_without_audio(tmp_path):
+    write_noise(tmp_path / "samples/EB0_anger_1.flac")
+    (tmp_path / "data.tsv").write_text("file_id\temotion\nEB0_anger_1.wav\tanger\nEB0_anger_2.wav\tanger\n")
+    with pytest.raises(InputError, match=r"no audio:\s+EB0_anger_2.wav$"):
+        read_corpus("nemo", tmp_path)
+
+
+@pytest.fixture
+def table(tmp_path):
+    write_noise(tmp_path / "é/a.wav")
+    write_noise(tmp_path / "b.wav", seed=1)
+    return tmp_path / "clips.csv"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label,speaker\né/a.wav,sad,007\nb.wav,,NA\n",
+        "\ufeffPath;Label;Speaker\r\né\\a.wav;sad;007\r\n;;\r\nb.wav;;NA",
+        'My clips\n\nspeaker\t path \tnote\tlabel\n 007 \té/a.wav\t"x, y"\tsad\nNA\tb.wav\n',
+    ],
+)
+def test_a_table_as_people_save_it(table, text):
+    table.write_bytes(text.encode())
+    assert rows(read_corpus("csv", table)) == [("é/a.wav", "sad", "007"), ("b.wav", "", "NA")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,label\nb.wav,sad\n", "no header with a column named 'path'"),
+        ("path,label\n", "lists no clips"),
+        ("path,label\nb.wav,sad\nb.wav,happy\n", "row 3: b.wav"),
+        ("path,label\nb.wav,sad,extra\n", "more cells than the header:\n  row 2"),
+        ("path,label\n,sad\n", "no path:\n  row 2"),
+        ("path\ngone.wav\nlost.wav\n", "gone.wav: No such file.*\n.*lost.wav"),
+    ],
+)
+def test_a_faulty_table_names_its_fault(table, text, message):
+    table.write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_corpus("csv", table)
+
+
+clip_lists = st.lists(st.tuples(st.sampled_from("abcdefgh"), st.sampled_from("xyz")), min_size=2, max_size=60)
+
+
+@given(clip_lists, st.integers(2, 8))
+def test_folds_part_the_speakers_whatever_the_order(clips, folds):
+    speakers = pd.Series([speaker for speaker, _ in clips])
+    if folds > speakers.nunique():
+        with pytest.raises(InputError, match="speakers"):
+            assign_folds(speakers, folds)
+        return
+    fold = assign_folds(speakers, folds)
+    assert set(fold) == set(range(folds))
+    assert fold.groupby(speakers).nunique().max() == 1
+    assert assign_folds(speakers[::-1], folds).sort_index().equals(fold)
+
+
+@given(clip_lists)
+def test_validation_has_other_speakers_and_training_keeps_every_class(clips):
+    table = pd.DataFrame([*clips, ("i", "x"), ("j", "x")], columns=["speaker", "label"])
+    train, validation = hold_out(table, 0.2)
+    assert len(validation) and len(train) + len(validation) == len(table)
+    assert not set(train["speaker"]) & set(validation["speaker"])
+    assert set(train["label"]) == set(table["label"])

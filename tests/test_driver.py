@@ -1,0 +1,227 @@
+"""Whole studies with the workers' jobs done in this process. `test_on_ray.py` does them on Ray."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
+
+import grid
+from analysis import store
+from grid.cli import main
+from grid.folder import StudyFolder
+from grid.runtime import worker
+from tests.support import edited_corpus, write_noise, write_study
+from trainables.features.extract import Shard
+from trainables.runs import Run
+
+pytestmark = pytest.mark.usefixtures("in_process")
+FINALS, TRIALS = 3 * 2 * 2, 3 * 4
+
+
+def tracked(out, where=""):
+    client = store.MlflowClient(store.folder_uri(out))
+    [experiment] = store.studies(client)
+    return store.all_runs(client, experiment.experiment_id, where)
+
+
+def predictions(out):
+    return pd.read_parquet(out / "predictions.parquet")
+
+
+def trials(out):
+    return pd.read_csv(out / "trials.csv").drop(columns="seconds")
+
+
+def test_the_outputs_agree_with_the_predictions(study, tmp_path):
+    results = grid.run(study, out=tmp_path).set_index(["task", "upstream", "method", "fold", "seed"])
+    table = predictions(tmp_path)
+    assert len(results) == len(pd.read_csv(tmp_path / "results.csv")) == FINALS
+    assert list(table.columns[5:]) == [
+        "clip",
+        "speaker",
+        "label",
+        "predicted",
+        "p_neutral",
+        "p_happy",
+        "p_angry",
+        "p_sad",
+    ]
+    assert (table.filter(like="p_").idxmax(axis="columns") == "p_" + table["predicted"]).all()
+    assert (table.groupby(["task", "speaker"])["fold"].nunique() == 1).all()
+    assert (table.groupby(["task", "method", "seed"])["clip"].nunique() == 32).all()
+    for key, run in table.groupby(list(results.index.names)):
+        assert results.loc[key, "wa"] == pytest.approx(100 * accuracy_score(run["label"], run["predicted"]))
+    pooled = table.groupby(["method", "task", "seed"]).apply(
+        lambda run: balanced_accuracy_score(run["label"], run["predicted"])
+    )
+    ranks = pd.read_csv(tmp_path / "report/ranks.csv", index_col="system")
+    assert ranks.loc["fbank + sot", "mean"] == pytest.approx(100 * pooled["sot"].mean())
+
+    searched = trials(tmp_path)
+    assert len(searched) == TRIALS and {"b", "scale", "eta", "mu", "alpha", "beta", "b_over_alpha"} < set(
+        searched
+    )
+    assert (
+        searched.groupby(["task", "fold"])["objective"].idxmax().tolist()
+        == searched.index[searched["winner"]].tolist()
+    )
+
+    assert len(tracked(tmp_path)) == FINALS + TRIALS
+    [winner] = tracked(tmp_path, "tags.task = 'across' and tags.winner = 'true'")
+    [final] = tracked(
+        tmp_path, "tags.task = 'across' and tags.method = 'sot' and tags.kind = 'final' and tags.seed = '1'"
+    )
+    assert final.data.params == winner.data.params | {"seed": "1"}
+    assert "ua" in final.data.metrics and "ua" not in winner.data.metrics
+    client = store.MlflowClient(store.folder_uri(tmp_path))
+    assert len(client.get_metric_history(final.info.run_id, "curve/matched_weight")) == 10
+
+
+def test_a_repeat_computes_nothing_and_a_new_seed_only_itself(study, tmp_path, in_process):
+    first = grid.run(study, out=tmp_path / "a")
+    in_process.clear()
+    (tmp_path / "a").rename(tmp_path / "moved é #?%20")
+    out = tmp_path / "moved é #?%20"
+    pd.testing.assert_frame_equal(grid.run(out / "study.yaml", out=out), first)
+    assert not in_process and len(tracked(out)) == FINALS + TRIALS
+
+    grid.run(study | {"seeds": 3}, out=out)
+    assert [(run.seed, run.keep_model) for run in in_process] == [(2, True)] * 6
+    assert len(tracked(out)) == FINALS + TRIALS + 6
+
+
+def test_permuting_the_targets_labels_changes_no_trial_winner_or_prediction(study, tmp_path):
+    study["tasks"].pop("within")
+    study["methods"]["source"] = study["methods"]["sot"] | {"search": None}
+    study["methods"]["sot"]["search"] = {"trials": 12, "generation": 4}
+    phone = study["corpora"]["phone"]
+    edits = {
+        "true": lambda table: table,
+        "permuted": lambda table: table.assign(label=np.random.default_rng(0).permutation(table["label"]))[
+            ::-1
+        ],
+        "none": lambda table: table.drop(columns=["label", "speaker"]),
+    }
+    results, guesses = {}, {}
+    for name, edit in edits.items():
+        study["corpora"]["phone"] = edited_corpus(phone, tmp_path / name, edit)
+        results[name] = grid.run(study, out=tmp_path / name)
+        table = predictions(tmp_path / name).drop(columns=["label", "speaker"])
+        guesses[name] = table.sort_values(["method", "seed", "clip"], ignore_index=True)
+        pd.testing.assert_frame_equal(guesses[name], guesses["true"], check_exact=True)
+        pd.testing.assert_frame_equal(trials(tmp_path / name), trials(tmp_path / "true"), check_exact=True)
+    assert not results["permuted"]["ua"].equals(results["true"]["ua"])
+    assert results["none"]["ua"].isna().all() and (results["none"]["status"] == "finished").all()
+
+
+def test_a_folds_test_labels_do_not_reach_that_fold(study, tmp_path):
+    study["tasks"].pop("across")
+    before = grid.run(study, out=tmp_path / "a")
+    tested = set(predictions(tmp_path / "a").query("fold == 0")["speaker"])
+
+    def relabel(table):
+        return table.assign(
+            label=table["label"].where(~table["speaker"].isin(tested), np.roll(table["label"], 2))
+        )
+
+    study["corpora"]["studio"] = edited_corpus(study["corpora"]["studio"], tmp_path / "b", relabel)
+    after = grid.run(study, out=tmp_path / "b")
+    assert ((before["run_id"] == after["run_id"]) == (before["fold"] == 0)).all()
+
+
+def test_a_changed_study_keeps_its_old_runs_out_of_the_ranks(study, tmp_path, in_process):
+    study["methods"].pop("sot")
+    first = grid.run(study, out=tmp_path)
+    changed = grid.run(study | {"name": "renamed"}, out=tmp_path, overrides=["methods.probe.steps=5"])
+    assert len(changed) == 6 and not set(changed["run_id"]) & set(first["run_id"])
+    assert len(tracked(tmp_path, "tags.current = 'false'")) == 6
+    in_process.clear()
+    pd.testing.assert_frame_equal(grid.run(study, out=tmp_path), first)
+    assert not in_process and len(tracked(tmp_path)) == 12
+
+
+def test_replaced_audio_is_extracted_and_its_runs_repeated(study, tmp_path, in_process):
+    study["methods"].pop("sot")
+    phone = shutil.copytree(Path(study["corpora"]["phone"]["path"]).parent, tmp_path / "phone")
+    study["corpora"]["phone"] = {"reader": "csv", "path": phone / "clips.csv"}
+    grid.run(study, out=tmp_path / "out")
+    in_process.clear()
+    write_noise(phone / "phone0_sad_0.wav", seed=123)
+    grid.run(study, out=tmp_path / "out")
+    assert [type(job) for job in in_process] == [Shard, Run, Run]
+    assert len(in_process[0].recordings) == 1
+
+
+def test_other_emotions_are_counted_and_can_stay_in_for_adaptation(study, tmp_path, in_process):
+    study |= {"labels": ["Happy", "Sad"], "methods": {"probe": {"steps": 5}}, "seeds": 1}
+    study["tasks"] = {"kept": {"source": "studio", "target": "phone", "keep_other_emotions": True}}
+    grid.run(study, out=tmp_path)
+    assert len(in_process[-1].problem.target) == 32
+    assert predictions(tmp_path)["label"].value_counts().to_dict() == {"Happy": 8, "Sad": 8}
+    assert (
+        "phone: 16 clips of 4 speakers; 16 more are left out" in (tmp_path / "report/index.html").read_text()
+    )
+
+
+def test_failed_runs_are_listed_and_only_they_are_repeated(study, tmp_path, in_process, monkeypatch, capsys):
+    study["tasks"].pop("within")
+    command = ["run", str(write_study(study, tmp_path / "mine.yaml")), "--out", str(tmp_path)]
+    execute = worker.execute
+
+    def flaky(runs, *rest):
+        if runs[0].seed == 1 or getattr(runs[0].method, "eta", 0) == 1:
+            raise MemoryError("no room")
+        execute(runs, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(worker, "execute", flaky)
+        assert main(command) == 1
+    assert "seed 1: MemoryError: no room" in capsys.readouterr().err
+    assert "search halted at trial 0" in (tmp_path / "report/index.html").read_text()
+    assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["finished", "failed", "failed", "failed"]
+    in_process.clear()
+    assert main(command) == 0
+    assert len(in_process) == 3 + 3  # Of four trials and four final runs, one each had finished.
+
+
+def test_a_run_that_a_killed_driver_left_open_is_completed_not_duplicated(study, tmp_path, monkeypatch):
+    study["methods"].pop("sot")
+
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(store.MlflowClient, "set_terminated", killed)
+        grid.run(study, out=tmp_path)
+    grid.run(study, out=tmp_path)
+    assert [run.info.status for run in tracked(tmp_path)] == ["FINISHED"] * 6
+
+
+def test_report_reads_a_folder_and_a_uri(study, tmp_path):
+    study["methods"].pop("sot")
+    grid.run(study, out=tmp_path / "s")
+    for number, source in enumerate([tmp_path / "s", f"sqlite:///{tmp_path}/s/mlflow.db"]):
+        assert main(["report", str(source), "--out", str(tmp_path / str(number))]) == 0
+        for name in ("index.html", "ranks.csv", "stats.json"):
+            assert (tmp_path / str(number) / name).read_text() == (tmp_path / "s/report" / name).read_text()
+
+
+def test_a_users_files_are_not_overwritten(study, tmp_path):
+    text = write_study(study, tmp_path / "study.yaml").read_text()
+    with pytest.raises(grid.InputError, match="would overwrite"):
+        grid.run(tmp_path / "study.yaml", out=tmp_path)
+    assert (tmp_path / "study.yaml").read_text() == text
+
+
+def test_a_second_driver_is_refused(study, tmp_path):
+    with StudyFolder(tmp_path).claimed(), pytest.raises(grid.InputError, match="another sergrid"):
+        grid.run(study, out=tmp_path)
+
+
+def test_a_studys_name_cannot_leave_the_results_folder(study, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    grid.run(study | {"name": "../up", "methods": {"probe": {"steps": 1}}})
+    assert [path.parent.parent.name for path in tmp_path.rglob("results.csv")] == ["results"]

@@ -1,0 +1,120 @@
+"""Whole studies on a real, private Ray."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from ipaddress import ip_address
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import soundfile
+
+import grid
+from tests.support import SERGRID, edited_corpus, sergrid, tiny_checkpoint, write_study
+from tests.test_cli import assert_refused
+from tests.test_driver import predictions, tracked, trials
+
+
+class Watched:
+    """A command, and every process and address that it is seen to have."""
+
+    def __init__(self, *arguments, cwd, **environment):
+        self.log = cwd / "log"
+        with self.log.open("w") as log:
+            command = [*SERGRID, *map(str, arguments)]
+            self.driver = psutil.Popen(command, cwd=cwd, env=os.environ | environment, stdout=log, stderr=log)
+        self.processes, self.addresses = {}, set()
+
+    def watch(self, until=lambda: False):
+        for _ in range(2400):
+            if self.driver.poll() is not None or until():
+                return
+            with suppress(psutil.Error):
+                for process in [self.driver, *self.driver.children(recursive=True)]:
+                    if (title := " ".join(process.cmdline())) and "ray::IDLE" not in title:
+                        self.processes[process] = title
+                    self.addresses |= {
+                        end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end
+                    }
+            time.sleep(0.25)
+        self.driver.kill()
+        pytest.fail(f"it hangs:\n{self.log.read_text()}")
+
+    def named(self, title):
+        return [process for process, seen in self.processes.items() if title in seen]
+
+    def survivors(self):
+        alive = psutil.wait_procs(self.processes, timeout=10)[1]
+        return [self.processes[process] for process in alive if process.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_the_demo_is_private_quiet_and_keeps_its_workers_warm(tmp_path):
+    (tmp_path / "home").mkdir()
+    demo = Watched("demo", "--out", "out", cwd=tmp_path, HOME=str(tmp_path / "home"), CUDA_VISIBLE_DEVICES="")
+    demo.watch()
+    shown = demo.log.read_text()
+    assert demo.driver.returncode == 0, shown
+    assert (
+        "audio is generated" in shown
+        and "audio is generated" in (tmp_path / "out/report/index.html").read_text()
+    )
+    assert "fbank + sot" in shown and not {"INFO", "WARNING", "Tune", "Ray"} & set(shown.split())
+    assert (pd.read_csv(tmp_path / "out/results.csv").query("task == 'studio'")["ua"] > 35).all()
+
+    hosts = [ip_address(address.removeprefix("::ffff:")) for address in demo.addresses]
+    assert hosts and all(host.is_loopback for host in hosts)
+    assert not demo.survivors() and not list((tmp_path / "home").rglob("*ray*"))
+    assert 1 <= len(demo.named("ray::ImplicitFunc")) <= os.cpu_count()
+    assert 1 <= len(demo.named("ray::RayTrainWorker")) <= os.cpu_count()
+
+    runs = len(tracked(tmp_path / "out"))
+    again = sergrid("demo", "--out", tmp_path / "out", PYTHONPROFILEIMPORTTIME="1")
+    imported = {line.rpartition("|")[2].strip() for line in again.stderr.splitlines()}
+    assert again.returncode == 0 and "mlflow" in imported and not imported & {"ray", "transformers"}
+    assert len(tracked(tmp_path / "out")) == runs
+
+
+def test_three_workers_give_what_one_process_gives(study, tmp_path, request, monkeypatch):
+    tiny_checkpoint(tmp_path / "model", "wavlm")
+    study |= {"upstreams": ["model"], "workers": 3}
+    study["methods"]["sot"]["search"] = {"trials": 12, "generation": 4}
+    path = write_study(study, tmp_path / "s.yaml")
+    monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "cache-a"))
+    grid.run(path, out=tmp_path / "a")
+    grid.run(path, out=tmp_path / "a", overrides=["seeds=3", "workers=1"])  # A second Ray in this process.
+
+    request.getfixturevalue("in_process")
+    monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "cache-b"))
+    grid.run(path, out=tmp_path / "b", overrides=["seeds=3"])
+    pd.testing.assert_frame_equal(trials(tmp_path / "a"), trials(tmp_path / "b"), check_exact=True)
+    pd.testing.assert_frame_equal(predictions(tmp_path / "a"), predictions(tmp_path / "b"), check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("method", "worker"), [("sot", "ray::ImplicitFunc"), ("probe", "ray::RayTrainWorker")]
+)
+def test_ctrl_c_leaves_no_process(study, tmp_path, method, worker):
+    study |= {"methods": {method: study["methods"][method] | {"steps": 100_000}}, "workers": 1}
+    run = Watched("run", write_study(study, tmp_path / "s.yaml"), cwd=tmp_path)
+    run.watch(until=lambda: run.named(worker))
+    run.driver.send_signal(signal.SIGINT)
+    run.watch()
+    assert run.driver.returncode == 130
+    assert (
+        run.log.read_text().splitlines()[-1].startswith("sergrid: stopped")
+        and "Traceback" not in run.log.read_text()
+    )
+    assert not run.survivors()
+
+
+def test_audio_that_fails_only_on_a_worker_is_still_bad_input(study, tmp_path):
+    soundfile.write(tmp_path / "nan.wav", np.full(8000, np.nan), 16000, subtype="FLOAT")
+    study["corpora"]["phone"] = edited_corpus(
+        study["corpora"]["phone"], tmp_path, lambda table: table.assign(path=["nan.wav", *table["path"][1:]])
+    )
+    assert_refused(
+        sergrid("run", write_study(study, tmp_path / "s.yaml"), cwd=tmp_path), "nan.wav: holds samples"
+    )

@@ -1,0 +1,102 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.support import synthetic
+from trainables.features.cache import Features
+from trainables.features.upstreams import resolve
+from trainables.methods import Probe, Sot, Source
+from trainables.metrics import unweighted_accuracy
+from trainables.networks import replay
+from trainables.problem import Labelled, Problem
+from trainables.results import ResultStore
+from trainables.runs import Run, execute
+
+SMALL = {"channels": 20, "embedding": 8, "steps": 60, "lr": 0.01, "crop_seconds": 1}
+METHODS = {
+    "probe": Probe(steps=60, lr=0.01),
+    "source": Source(encoder="mlp", layers=1, **SMALL),
+    "sot-mlp": Sot(encoder="mlp", layers="learned", **SMALL),
+    "sot-ecapa": Sot(**SMALL),
+}
+every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+
+
+def finish(run, folder, device):
+    execute([run], ResultStore(folder), device)
+    return ResultStore(folder).load(run.id)
+
+
+@every_method
+def test_a_run_learns_repeats_exactly_and_stores_its_model(tmp_path, method, device):
+    features, [(problem, truth), _] = synthetic(tmp_path, method.form)
+    run = Run(method, features, problem, seed=1)
+    target = finish(run, tmp_path, device).probabilities["target"]
+    assert unweighted_accuracy(truth, target) > 85
+
+    other_seed = finish(replace(run, seed=2), tmp_path, device).probabilities["target"]
+    assert not np.array_equal(other_seed, target)
+    assert np.array_equal(finish(run, tmp_path / "again", device).probabilities["target"], target)
+
+    stored = load_file(ResultStore(tmp_path).path(run.id))
+    weights = {name.removeprefix("model."): stored[name] for name in stored if name.startswith("model.")}
+    few = problem.target[::7]
+    np.testing.assert_allclose(
+        method.predict(weights, method.inputs(features, few, device), few),
+        target[::7],
+        atol=0.02 if device.type == "cuda" else 1e-5,
+    )
+
+
+@every_method
+def test_graphs_replay_what_eager_steps_compute(tmp_path, method, monkeypatch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    features, [(problem, _), _] = synthetic(tmp_path, method.form)
+    run, gpu = Run(method, features, problem, seed=0), torch.device("cuda")
+    replayed = finish(run, tmp_path, gpu)
+    monkeypatch.setattr(replay, "WARM_UP_STEPS", method.steps)
+    eager = finish(run, tmp_path, gpu)
+    assert replayed.curves == eager.curves
+    assert np.array_equal(replayed.probabilities["target"], eager.probabilities["target"])
+
+
+def test_transport_draws_a_shifted_target_to_the_source(tmp_path, device):
+    sot = replace(METHODS["sot-mlp"], margin="none", eta=5)
+    features, [(problem, _), _] = synthetic(tmp_path, sot.form, shift=2)
+    on, off = (
+        finish(Run(each, features, problem, 0), tmp_path, device) for each in (sot, replace(sot, eta=0))
+    )
+    assert on.curves["transport"][-1][1] < off.curves["transport"][-1][1] / 2
+
+
+@pytest.mark.parametrize("name", ["probe", "sot-mlp"])
+def test_divergence_is_a_stored_result(tmp_path, name, device):
+    method = replace(METHODS[name], lr=1e30)
+    features, [(problem, _), _] = synthetic(tmp_path, method.form)
+    assert finish(Run(method, features, problem, 0), tmp_path, device).error.startswith("diverged")
+
+
+def test_a_torn_result_counts_as_not_run(tmp_path):
+    features, [(problem, _), _] = synthetic(tmp_path, METHODS["probe"].form)
+    run, store = Run(METHODS["probe"], features, problem, 0), ResultStore(tmp_path)
+    assert finish(run, tmp_path, torch.device("cpu"))
+    store.path(run.id).write_bytes(store.path(run.id).read_bytes()[:-1])
+    assert store.load(run.id) is None
+
+
+@pytest.mark.parametrize(
+    ("method", "run_id"),
+    [
+        (Probe(), "0ea22517c53d048e5e2f59c8cef80ed3"),
+        (Source(), "648984c5307083ca25d01b4bc13e6ef9"),
+        (Sot(), "17d03ad3e5a949ac482171720b9a0db9"),
+    ],
+)
+def test_ids_are_those_that_stored_studies_have(tmp_path, method, run_id):
+    """If an id changes, users' finished runs are computed again. See docs/formats.md."""
+    problem = Problem(2, Labelled(("a", "b"), (0, 1)), Labelled(("c",), (0,)), ("d",))
+    assert Run(method, Features(tmp_path, resolve("fbank"), method.form), problem, 0).id == run_id
