@@ -64,6 +64,18 @@ def test_graphs_replay_what_eager_steps_compute(tmp_path, method, monkeypatch):
     assert np.array_equal(replayed.probabilities["target"], eager.probabilities["target"])
 
 
+def test_a_warm_worker_does_not_hoard_gpu_memory(tmp_path):
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    method = replace(METHODS["sot-ecapa"], steps=6)
+    features, [(problem, _), _] = synthetic(tmp_path, method.form)
+    reserved = []
+    for seed in range(5):
+        finish(Run(method, features, problem, seed), tmp_path, torch.device("cuda"))
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] <= reserved[1]
+
+
 def test_transport_draws_a_shifted_target_to_the_source(tmp_path, device):
     sot = replace(METHODS["sot-mlp"], margin="none", eta=5)
     features, [(problem, _), _] = synthetic(tmp_path, sot.form, shift=2)

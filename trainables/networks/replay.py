@@ -1,7 +1,7 @@
 """A training step that a GPU replays as CUDA graphs. The CPU runs the very same function."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache
 
 import numpy as np
 import torch
@@ -17,6 +17,12 @@ def on_host(function: HostFunction, tensor: Tensor) -> Tensor:
     return torch.from_numpy(function(tensor.detach().cpu().numpy())).to(tensor)
 
 
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    """One for all runs: memory freed on one stream is not reused on another."""
+    return torch.cuda.Stream()
+
+
 class Replayed:
     """Wraps `step(on_host)`, which must read its batch from tensors that are refilled in place.
 
@@ -26,7 +32,7 @@ class Replayed:
 
     def __init__(self, step: Callable[[OnHost], None], device: torch.device) -> None:
         self._step = step
-        self._stream = torch.cuda.Stream() if device.type == "cuda" else None
+        self._stream = _side_stream() if device.type == "cuda" else None
         self._calls = 0
         self._pieces: list[Callable[[], object]] = []
 
@@ -47,6 +53,7 @@ class Replayed:
             torch.cuda.current_stream().wait_stream(self._stream)
 
     def _record(self) -> None:
+        torch.cuda.empty_cache()  # Otherwise the memory of earlier runs' graphs stays reserved.
         pool = torch.cuda.graph_pool_handle()
         graphs: list[torch.cuda.CUDAGraph] = []
 
@@ -64,8 +71,8 @@ class Replayed:
 
         def between_graphs(function: HostFunction, tensor: Tensor) -> Tensor:
             end()
-            result = torch.empty_like(tensor)
-            keep(partial(lambda given, out: out.copy_(on_host(function, given)), tensor.detach(), result))
+            given, result = tensor.detach(), torch.empty_like(tensor)
+            keep(lambda: result.copy_(on_host(function, given)))
             begin()
             return result
 
