@@ -24,7 +24,10 @@ def run(
     `study` is a file, a ready study's name, or a mapping with a file's keys. Each override is
     `KEY=VALUE`. Bad input raises `InputError`; a failed run is a row whose `status` is "failed".
     """
-    from grid.driver import run_study  # Here, so that `sergrid --help` imports nothing heavy.
+    # Imports take seconds: `sergrid --help` waits for neither of these, and a typo only for the first.
     from grid.study_file import load_study
 
-    return run_study(load_study(study, overrides), out, address)
+    loaded = load_study(study, overrides)
+    from grid.driver import run_study
+
+    return run_study(loaded, out, address)

@@ -1,7 +1,6 @@
 """The `sergrid` command. Each command imports what it needs, so that `--help` answers at once."""
 
 import argparse
-import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -107,7 +106,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     from analysis import SourceError
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop cleans up like Ctrl-C.
     try:
         return arguments.action(arguments)
     except (grid.InputError, SourceError, OSError) as error:

@@ -1,7 +1,7 @@
 """All that a method may know. The target has no labels and no names, so none can leak."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 
 from trainables.storage import fingerprint
@@ -31,4 +31,4 @@ class Problem:
 
     @cached_property
     def key(self) -> str:
-        return fingerprint(astuple(self))
+        return fingerprint(self.classes, vars(self.train), vars(self.validation), self.target)
