@@ -9,6 +9,7 @@ import pandas as pd
 from analysis.errors import SourceError
 
 MISSING = {"", "-", "–", "na", "n/a", "nan"}
+SUMMARIES = {"total", "sum", "mean", "average", "avg", "median", "rank"}
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -23,7 +24,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def read_scores(path: Path) -> pd.DataFrame:
-    """A row per system, named in the first column, and a column per corpus."""
+    """A row per system, named under `system` or else in the first column, and a column per corpus."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         # Commas may be decimal ones, so they separate only where nothing else does on most lines.
@@ -36,20 +37,25 @@ def read_scores(path: Path) -> pd.DataFrame:
         del filled[0]
     if len(filled) < 2:
         raise SourceError(f"{path}: expected a header, then a row per system with a score per corpus")
-    corpora = filled[0][1][1:]
-    while not corpora[-1]:
-        corpora.pop()
-    if "" in corpora or len(set(corpora)) < len(corpora):
-        raise SourceError(f"{path}, row {filled[0][0]}: each column needs a name of its own")
+    (top, header), *body = filled
+    while not header[-1]:
+        header.pop()
+    key = next((n for n, name in enumerate(header) if name.lower() == "system"), 0)
+    corpora = {name: n for n, name in enumerate(header) if n != key}
+    if "" in corpora or len(corpora) < len(header) - 1:
+        raise SourceError(f"{path}, row {top}: each column needs a name of its own")
     scores = {}
-    for number, (system, *cells) in filled[1:]:
-        place = f"{path}, row {number}"
-        if not system or system in scores:
-            raise SourceError(f"{place}: each system needs a name of its own, not '{system}'")
-        if any(cells[len(corpora) :]):
+    for number, row in body:
+        place, cells = f"{path}, row {number}", row + [""] * len(header)
+        if not cells[key] or cells[key] in scores:
+            raise SourceError(f"{place}: each system needs a name of its own, not '{cells[key]}'")
+        if any(cells[len(header) :]):
             raise SourceError(f"{place}: more cells than the header has")
-        scores[system] = {corpus: _score(cell, place) for corpus, cell in zip(corpora, cells, strict=False)}
-    return pd.DataFrame(scores.values(), index=list(scores), columns=corpora)
+        scores[cells[key]] = [_score(cells[n], f"{place}, column {name}") for name, n in corpora.items()]
+    for name in [*corpora, *scores]:
+        if name.lower().rstrip(".:") in SUMMARIES:
+            raise SourceError(f"{path}: '{name}' sums up the others, so it would skew the ranks; remove it")
+    return pd.DataFrame(scores.values(), index=list(scores), columns=list(corpora))
 
 
 def _score(cell: str, place: str) -> float:

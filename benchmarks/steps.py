@@ -1,6 +1,6 @@
 """Milliseconds per training step, on random features of whisper-base's size. Needs no Ray or MLflow.
 
-    python benchmarks/steps.py [cpu|cuda]
+python benchmarks/steps.py [cpu|cuda]
 """
 
 import sys
@@ -21,7 +21,9 @@ from trainables.problem import Labelled, Problem
 
 UPSTREAM = Upstream(family="whisper", layers=7, width=512, frames_per_second=50)
 CLIPS = tuple(f"{n:03}" for n in range(400))
-PROBLEM = Problem(4, Labelled(CLIPS[:256], (0, 1, 2, 3) * 64), Labelled(CLIPS[256:260], (0, 1, 2, 3)), CLIPS[260:])
+PROBLEM = Problem(
+    4, Labelled(CLIPS[:256], (0, 1, 2, 3) * 64), Labelled(CLIPS[256:260], (0, 1, 2, 3)), CLIPS[260:]
+)
 
 
 def step_ms(method: Probe | Sot, models: int, root: Path, device: torch.device) -> float:

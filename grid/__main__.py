@@ -1,6 +1,7 @@
 """The process around the command line."""
 
 import gc
+import io
 import signal
 import sys
 
@@ -12,6 +13,8 @@ def start() -> None:
     # torch and MLflow make a million lasting objects. Collecting among them, while they
     # load and again at exit, would be a fifth of a short command's time.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Names may hold letters that the terminal's encoding lacks.
     status = main()
     gc.freeze()
     sys.exit(status)

@@ -9,7 +9,7 @@ from trainables.methods import METHODS
 
 def show_catalogue() -> None:
     sections: dict[tuple[str, str], dict[str, str | None]] = {
-        ("Readers", "Reads"): {name: read.__doc__ for name, read in READERS.items()},
+        ("Readers", "Reads"): {name: reader.read.__doc__ for name, reader in READERS.items()},
         ("Upstreams", "Model"): {
             "fbank": "Filter banks with deltas; needs no download",
             **{name: hub_id for name, (hub_id, _) in CHECKPOINTS.items()},

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import grid
+from trainables.errors import ExtractionError
 
 RUNS_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -108,9 +109,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         return arguments.action(arguments)
-    except (grid.InputError, SourceError, OSError) as error:
+    except (grid.InputError, SourceError, ExtractionError, OSError) as error:
         print(f"sergrid: {error}", file=sys.stderr)
-        return BAD_INPUT
+        return RUNS_FAILED if isinstance(error, ExtractionError) else BAD_INPUT
     except KeyboardInterrupt:
         print("sergrid: stopped. Finished work is kept, and the same command continues.", file=sys.stderr)
         return INTERRUPTED

@@ -70,9 +70,9 @@ def make_plan(study: Study) -> Plan:
                 corpora[name] = read_corpus(corpus.reader, corpus.path)
 
     tasks = []
-    for name, task_spec in study.tasks.items():
+    for name in study.tasks:
         with located(f"tasks.{name}"):
-            tasks.append(build_task(name, task_spec, corpora))
+            tasks.append(build_task(name, study, corpora))
 
     cells = []
     for entry in study.upstreams:

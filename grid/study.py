@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     StringConstraints,
@@ -168,12 +169,13 @@ class MethodSpec(BaseModel):
     @model_serializer
     def _together(self) -> dict[str, Any]:
         method: Method = self.settings
-        return {"method": method.name, **asdict(method), "search": self.search and self.search.model_dump()}
+        search = {"search": self.search.model_dump()} if self.search else {}
+        return {"method": method.name, **asdict(method), **search}
 
 
 class Study(Section):
     name: Name
-    description: str = Field("", max_length=4000)
+    description: Annotated[str, BeforeValidator(lambda given: given or "")] = Field("", max_length=4000)
     labels: Labels = ["neutral", "happy", "angry", "sad"]
     corpora: dict[Name, CorpusSpec] = Field(min_length=1)
     tasks: dict[Name, TaskSpec] = Field(min_length=1)
@@ -230,7 +232,6 @@ class Study(Section):
     @model_validator(mode="after")
     def _tasks_fit(self) -> Self:
         for name, task in self.tasks.items():
-            task.labels = task.labels or self.labels
             _require("corpus", task.source, self.corpora, "tasks", name, "source")
             _require("corpus", task.target or task.source, self.corpora, "tasks", name, "target")
         return self

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from grid.study import TaskSpec
+from grid.study import Study, TaskSpec
+from trainables.corpora import READERS
 from trainables.corpora.splits import assign_folds, hold_out
 from trainables.errors import InputError, refuse
 from trainables.problem import Labelled, Problem
@@ -32,9 +33,9 @@ class Task:
         return np.array(self.labels)[probabilities[fold.test["row"]].argmax(axis=1)]
 
 
-def build_task(name: str, spec: TaskSpec, corpora: Mapping[str, pd.DataFrame]) -> Task:
-    assert spec.labels is not None
-    labels = spec.labels
+def build_task(name: str, study: Study, corpora: Mapping[str, pd.DataFrame]) -> Task:
+    spec = study.tasks[name]
+    labels = spec.labels or study.labels
     source = _spelled_as(labels, corpora[spec.source])
     labelled = source[source["label"].isin(labels)]
     if absent := [label for label in labels if label not in set(labelled["label"])]:
@@ -44,7 +45,7 @@ def build_task(name: str, spec: TaskSpec, corpora: Mapping[str, pd.DataFrame]) -
         f"speaker-disjoint splits need a speaker for each clip of {spec.source}, but these have none",
         list(labelled["clip"][labelled["speaker"] == ""]),
     )
-    words = [_census(spec.source, source, labelled)]
+    words = [_census(study, spec.source, source, labelled)]
     if spec.target is None:
         assert spec.folds is not None
         fold_of = assign_folds(labelled["speaker"], spec.folds)
@@ -52,7 +53,7 @@ def build_task(name: str, spec: TaskSpec, corpora: Mapping[str, pd.DataFrame]) -
         for number in range(spec.folds):
             test = labelled[fold_of == number]
             seen = source[source["speaker"].isin(test["speaker"])] if spec.keep_other_emotions else test
-            folds.append(_fold(number, labelled[fold_of != number], test, seen, spec))
+            folds.append(_fold(number, labelled[fold_of != number], test, seen, labels, spec.validation))
         words.append(
             f"{spec.folds} speaker-disjoint folds. Adapting methods see a fold's test clips, unlabelled."
         )
@@ -62,8 +63,10 @@ def build_task(name: str, spec: TaskSpec, corpora: Mapping[str, pd.DataFrame]) -
         if test.empty:
             found = ", ".join(sorted(set(target["label"])))
             raise InputError(f"{spec.target} has no clip with the task's labels; its labels are: {found}")
-        folds = [_fold(0, labelled, test, target if spec.keep_other_emotions else test, spec)]
-        words += [_census(spec.target, target, test), *_transfer_remarks(spec, labelled, target, test)]
+        folds = [
+            _fold(0, labelled, test, target if spec.keep_other_emotions else test, labels, spec.validation)
+        ]
+        words += [_census(study, spec.target, target, test), *_transfer_remarks(spec, labelled, target, test)]
     summary = " ".join([f"Classes: {', '.join(labels)}.", *words])
     return Task(name, spec.source, spec.target or spec.source, labels, folds, summary)
 
@@ -74,15 +77,19 @@ def _spelled_as(labels: list[str], clips: pd.DataFrame) -> pd.DataFrame:
 
 
 def _fold(
-    number: int, training: pd.DataFrame, test: pd.DataFrame, seen: pd.DataFrame, spec: TaskSpec
+    number: int,
+    training: pd.DataFrame,
+    test: pd.DataFrame,
+    seen: pd.DataFrame,
+    labels: list[str],
+    share: float,
 ) -> Fold:
-    assert spec.labels is not None
-    index_of = {label: index for index, label in enumerate(spec.labels)}
+    index_of = {label: index for index, label in enumerate(labels)}
     if absent := index_of.keys() - set(training["label"]):
         raise InputError(
             f"fold {number} tests every speaker who has clips labelled {', '.join(sorted(absent))}"
         )
-    train, validation = hold_out(training, spec.validation)
+    train, validation = hold_out(training, share)
     sides = pd.concat([side.drop_duplicates("digest") for side in (train, validation, seen)])
     shared = sides[sides["digest"].duplicated(keep=False)].groupby("digest")["path"]
     refuse("the same audio is on both sides of a split", [" and ".join(paths) for _, paths in shared])
@@ -97,14 +104,16 @@ def _fold(
     return Fold(number, problem, test[["clip", "speaker", "label"]].assign(row=rows))
 
 
-def _census(name: str, corpus: pd.DataFrame, kept: pd.DataFrame) -> str:
+def _census(study: Study, name: str, corpus: pd.DataFrame, kept: pd.DataFrame) -> str:
     speakers = len(set(kept["speaker"]) - {""})
     words = f"{name}: {len(kept)} clips" + (f" of {speakers} speakers" if speakers else "")
     others = corpus["label"].drop(kept.index).replace("", "unlabelled").value_counts()
-    if others.empty:
-        return f"{words}."
-    commonest = [f"{label:.40} {count}" for label, count in others.head(10).items()]
-    return f"{words}; {others.sum()} more are left out ({', '.join(commonest)}{', …' * (len(others) > 10)})."
+    if not others.empty:
+        commonest = [f"{label:.40} {count}" for label, count in others.head(10).items()]
+        words += f"; {others.sum()} more are left out ({', '.join(commonest)}{', …' * (len(others) > 10)})"
+    if (published := READERS[study.corpora[name].reader].published_clips) not in (None, len(corpus)):
+        words += f"; {len(corpus)} were found where {published} are expected"
+    return f"{words}."
 
 
 def _transfer_remarks(

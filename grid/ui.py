@@ -11,6 +11,8 @@ from trainables.errors import InputError
 
 HOST = "127.0.0.1"
 SETTINGS = {
+    "PYTHONWARNINGS": "ignore",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",  # Several more processes, for features that no study uses.
     "MLFLOW_MODEL_CATALOG_URI": "",  # Otherwise fetched from the internet.
 }
@@ -23,7 +25,8 @@ def serve(folder: Path, port: int) -> NoReturn:
     except (OSError, OverflowError):
         raise InputError(f"port {port} is not free; choose another with --port") from None
     page = "".join(
-        f"/#/experiments/{study.experiment_id}/runs" for study in store.studies(store.MlflowClient(uri))
+        f"/#/experiments/{study.experiment_id}/runs?workflowType=machine_learning"
+        for study in store.studies(store.MlflowClient(uri))
     )
     print(f"MLflow UI: http://{HOST}:{port}{page} (ready in a few seconds; Ctrl-C stops it)", flush=True)
     command = [
@@ -45,6 +48,6 @@ def serve(folder: Path, port: int) -> NoReturn:
         "--workers",
         "1",
         "--uvicorn-opts",
-        "--log-level warning",
+        "--log-level critical",
     ]
     os.execve(sys.executable, command, os.environ | SETTINGS)

@@ -17,7 +17,7 @@ from trainables.problem import Labelled, Problem
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
-SERGRID = [sys.executable, "-m", "grid"]
+SERGRID = [sys.executable, "-P", "-m", "grid"]
 
 
 def sergrid(*arguments, cwd=None, **environment):

@@ -84,6 +84,7 @@ def test_the_published_scores_give_the_reference_ranks(shared, tmp_path, metric,
     [
         "system,x,y\n007,1.5,2\nNA,3,\n",
         "\ufeffScores\r\nsystem;x;y;\r\n007; 1,5;2 %;\r\n;;\r\nNA;3;n/a;\r\n",
+        "x,System,y\n1.5,007,2\n3,NA,-\n",
         '\tx\ty\n"007"\t1.5\t2\nNA\t3\n',
     ],
 )
@@ -96,7 +97,8 @@ def test_scores_as_people_save_them(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("s,x\na,high\n", "row 2: 'high'"),
+        ("s,x\na,high\n", "row 2, column x: 'high'"),
+        ("s,x,y,Mean\na,1,3,2\n", "'Mean' sums up the others"),
         ("s,x\na,1\na,2\n", "row 3"),
         ("s,x\na,1,5\n", "more cells"),
         ("", "header"),

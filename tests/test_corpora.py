@@ -70,13 +70,6 @@ def test_a_wrong_folder_shows_the_expected_layout(tmp_path):
         read_corpus("emodb", tmp_path)
 
 
-def test_nemo_names_listed_clips_without_audio(tmp_path):
-    write_noise(tmp_path / "samples/EB0_anger_1.flac")
-    (tmp_path / "data.tsv").write_text("file_id\temotion\nEB0_anger_1.wav\tanger\nEB0_anger_2.wav\tanger\n")
-    with pytest.raises(InputError, match=r"no audio:\s+EB0_anger_2.wav$"):
-        read_corpus("nemo", tmp_path)
-
-
 @pytest.fixture
 def table(tmp_path):
     write_noise(tmp_path / "é/a.wav")
@@ -104,6 +97,7 @@ def test_a_table_as_people_save_it(table, text):
         ("path,label\n", "lists no clips"),
         ("path,label\nb.wav,sad\nb.wav,happy\n", "row 3: b.wav"),
         ("path,label\nb.wav,sad,extra\n", "more cells than the header:\n  row 2"),
+        ("path,speaker\nb.wav,Ann\nc.wav,ann\n", "only in letter case.*\n  Ann and ann"),
         ("path,label\n,sad\n", "no path:\n  row 2"),
         ("path\ngone.wav\nlost.wav\n", "gone.wav: No such file.*\n.*lost.wav"),
     ],

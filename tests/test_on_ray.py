@@ -13,6 +13,8 @@ import pytest
 import soundfile
 
 import grid
+from grid.runtime.cluster import connected
+from grid.study_file import load_study
 from tests.support import SERGRID, edited_corpus, sergrid, tiny_checkpoint, write_study
 from tests.test_cli import assert_refused
 from tests.test_driver import predictions, tracked, trials
@@ -53,6 +55,7 @@ class Watched:
 
 def test_the_demo_is_private_quiet_and_keeps_its_workers_warm(tmp_path):
     (tmp_path / "home").mkdir()
+    (tmp_path / "analysis.py").write_text("raise SystemExit('a script of the user')")
     demo = Watched("demo", "--out", "out", cwd=tmp_path, HOME=str(tmp_path / "home"), CUDA_VISIBLE_DEVICES="")
     demo.watch()
     shown = demo.log.read_text()
@@ -108,6 +111,35 @@ def test_ctrl_c_leaves_no_process(study, tmp_path, method, worker):
         and "Traceback" not in run.log.read_text()
     )
     assert not run.survivors()
+
+
+def test_a_killed_worker_fails_its_run_and_no_other(study, tmp_path):
+    study |= {
+        "methods": {"source": {"encoder": "mlp", "channels": 8, "steps": 1500}},
+        "workers": 1,
+        "seeds": 3,
+    }
+    study["tasks"].pop("within")
+    run = Watched("run", write_study(study, tmp_path / "s.yaml"), "--out", "out", cwd=tmp_path)
+    run.watch(until=lambda: list(tmp_path.glob("out/runs/*.safetensors")))
+    time.sleep(0.3)  # It has taken its second job by now.
+    run.named("ray::RayTrainWorker")[0].kill()
+    run.watch()
+    assert run.driver.returncode == 1 and "a worker died" in run.log.read_text()
+    assert sorted(pd.read_csv(tmp_path / "out/results.csv")["status"]) == ["failed", "finished", "finished"]
+
+
+def test_a_study_joins_a_running_ray_and_leaves_it_running(study, tmp_path):
+    study |= {"methods": {"probe": {"steps": 5}}, "workers": 1}
+    with connected(load_study(study), address=None):
+        import ray
+
+        address = ray.get_runtime_context().gcs_address
+        done = sergrid("run", write_study(study, tmp_path / "s.yaml"), "--address", address, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        assert any(
+            actor["ActorClassName"] == "RayTrainWorker" for actor in ray._private.state.actors().values()
+        )
 
 
 def test_audio_that_fails_only_on_a_worker_is_still_bad_input(study, tmp_path):

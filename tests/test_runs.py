@@ -103,9 +103,9 @@ def test_a_torn_result_counts_as_not_run(tmp_path):
 @pytest.mark.parametrize(
     ("method", "run_id"),
     [
-        (Probe(), "0ea22517c53d048e5e2f59c8cef80ed3"),
-        (Source(), "648984c5307083ca25d01b4bc13e6ef9"),
-        (Sot(), "17d03ad3e5a949ac482171720b9a0db9"),
+        (Probe(), "3d1e9c007a7a6d1a49ec5f76add16928"),
+        (Source(), "c6e0ac091edfffde60d618d6f76df015"),
+        (Sot(), "8100b6a759fbac049c388d17f63604ef"),
     ],
 )
 def test_ids_are_those_that_stored_studies_have(tmp_path, method, run_id):

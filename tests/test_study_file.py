@@ -6,7 +6,7 @@ from grid import InputError
 from grid.plan import make_plan
 from grid.study_file import load_study, save_study
 from search_spaces import STUDIES
-from tests.support import edited_corpus
+from tests.support import edited_corpus, write_noise
 
 TEXT = """\
 corpora:
@@ -162,6 +162,14 @@ def test_a_corpus_that_cannot_be_split_says_why(study, tmp_path, edit, message):
     study["corpora"]["studio"] = edited_corpus(study["corpora"]["studio"], tmp_path, edit)
     with pytest.raises(InputError, match=f"tasks.within: .*{message}"):
         make_plan(load_study(study))
+
+
+def test_a_corpus_that_lacks_clips_shows_found_dropped_and_expected(study, tmp_path):
+    for seed, name in enumerate(["03a01Wa", "03a01Ta", "03a01La"]):
+        write_noise(tmp_path / f"{name}.wav", seed=seed)
+    study["corpora"]["phone"] = {"reader": "emodb", "path": tmp_path}
+    summary = make_plan(load_study(study)).tasks[1].summary
+    assert "1 more are left out (boredom 1); 3 were found where 535 are expected" in summary
 
 
 def test_the_same_audio_as_source_and_target_is_refused(study):

@@ -11,6 +11,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause, and is shown without a traceback."""
 
 
+class ExtractionError(RuntimeError):
+    """Features could not be extracted, through no fault of the input."""
+
+
 class DivergedError(ArithmeticError):
     """Training produced numbers that are not finite. Repeating the run would do so again."""
 

@@ -7,7 +7,7 @@ import site
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -24,7 +24,7 @@ SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would build a second environment.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # Also how soon Train notices that a worker is done.
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # This and the next are a process each, per worker.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # This and the next each start a process.
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
@@ -58,7 +58,8 @@ def connected(study: Study, address: str | None) -> Iterator[Pool]:
 
         if not ray.is_initialized():
             stack.callback(ray.shutdown, wait_for_processes=True)
-            with terminal.waiting("Starting Ray"):
+            # Workers import from the folder that Ray starts in, where a user's analysis.py would hide ours.
+            with terminal.waiting("Starting Ray"), chdir(scratch):
                 if address is None:
                     _start_private(study, scratch, stack)
                 else:

@@ -5,8 +5,9 @@ from ray.util import ActorPool
 
 from grid import terminal
 from grid.runtime.pool import Pool
+from grid.runtime.worker import WORKER_LOST
 from trainables import devices
-from trainables.errors import InputError
+from trainables.errors import ExtractionError, InputError
 from trainables.features.extract import Shard, extract
 
 
@@ -35,10 +36,12 @@ def extract_all(shards: list[Shard], pool: Pool) -> None:
             for cost in ActorPool(actors).map_unordered(lambda each, shard: each.fill.remote(shard), shards):
                 done += cost
                 update(done)
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, InputError | OSError):
+    except ray.exceptions.RayError as error:
+        if not isinstance(error, ray.exceptions.RayTaskError):
+            raise ExtractionError(f"extraction stopped: {WORKER_LOST}") from error
+        if isinstance(error.cause, InputError):
             raise error.cause from None
-        raise
+        raise ExtractionError(f"extraction stopped: {error.cause!r}") from error
     finally:
         for each in actors:
             ray.kill(each)

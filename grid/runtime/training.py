@@ -83,5 +83,6 @@ def run_finals(ledger: Ledger, pool: Pool, sync: Callable[[], None]) -> None:
                 done += len(jobs[job])
             update(done + sum(share * len(jobs[job]) for job, share in shares.items()))
             sync()
-    ledger.close(runs, WORKER_LOST)
+    errors = [str(error) for fit in fits if (error := fit.exception())]
+    ledger.close(runs, errors[0] if errors else WORKER_LOST)
     ray.kill(board)

@@ -9,7 +9,7 @@ from trainables.results import ResultStore
 from trainables.runs import Run, execute
 
 REPORT_SECONDS = 1
-WORKER_LOST = "its worker died, perhaps for lack of memory; fewer `workers` need less"
+WORKER_LOST = "a worker died, perhaps for lack of memory; fewer `workers` need less"
 
 
 def attempt(runs: Sequence[Run], store: ResultStore, device: str, threads: int, report: Progress) -> str:

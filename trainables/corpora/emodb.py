@@ -10,5 +10,5 @@ LABELS = {"N": "neutral", "F": "happy", "W": "angry", "T": "sad", "A": "fear", "
 
 
 def read(root: Path) -> list[Clip]:
-    """EmoDB: German, 10 speakers, 535 clips."""
+    """EmoDB: German, 10 speakers."""
     return read_named(root, NAME, LABELS, example="wav/03a01Fa.wav")

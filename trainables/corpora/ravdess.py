@@ -19,6 +19,6 @@ LABELS = {
 
 
 def read(root: Path) -> list[Clip]:
-    """RAVDESS speech: English, 24 speakers, 1,440 clips."""
+    """RAVDESS speech: English, 24 speakers."""
     clips = read_named(root, NAME, LABELS, example="Actor_01/03-01-05-01-02-01-01.wav")
     return [clip for clip in clips if Path(clip.path).name.startswith(SPEECH)]

@@ -11,15 +11,15 @@ from trainables.errors import InputError, refuse
 COLUMNS = ["path", "label", "speaker"]
 
 
-def read_columns(path: Path, required: str) -> pd.DataFrame:
+def _columns(path: Path) -> pd.DataFrame:
     """Trimmed text cells under lower-case names, indexed by row number. Ids such as 007 and NA stay text."""
     try:
         text = path.read_text(encoding="utf-8-sig")
         lines = text.splitlines(keepends=True)
-        # The header is the first line with the required name, so a title above it does no harm.
-        start = next((n for n, line in enumerate(lines) if required in _names(line)), None)
+        # The header is the first line that names `path`, so a title above it does no harm.
+        start = next((n for n, line in enumerate(lines) if "path" in _names(line)), None)
         if start is None:
-            raise InputError(f"{path}: no header with a column named '{required}'")
+            raise InputError(f"{path}: no header with a column named 'path'")
         rows = list(csv.reader(lines[start:], delimiter=_delimiter(lines[start]), skipinitialspace=True))
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"{path}: not readable as a UTF-8 table ({error})") from None
@@ -31,7 +31,7 @@ def read_columns(path: Path, required: str) -> pd.DataFrame:
         [f"row {n}" for n, row in cells.items() if any(row[len(names) :])],
     )
     filled = {n: dict(zip(names, row, strict=False)) for n, row in cells.items() if any(row)}
-    return pd.DataFrame(filled.values(), index=list(filled), columns=list(filter(None, names))).fillna("")
+    return pd.DataFrame(filled.values(), index=list(filled), columns=COLUMNS, dtype=str).fillna("")
 
 
 def _delimiter(header: str) -> str:
@@ -45,13 +45,16 @@ def _names(line: str) -> list[str]:
 
 def read(path: Path) -> list[Clip]:
     """Your own table, with the columns path, label and speaker."""
-    table = read_columns(path, required="path").reindex(columns=COLUMNS, fill_value="")
-    if table.empty:
-        raise InputError(f"{path}: lists no clips")
+    table = _columns(path)
     table["path"] = table["path"].str.replace("\\", "/")
     refuse(f"{path}: rows have no path", [f"row {n}" for n in table.index[table["path"] == ""]])
     repeats = table["path"][table["path"].duplicated()]
     refuse(f"{path}: files are listed twice", [f"row {n}: {name}" for n, name in repeats.items()])
+    spellings = table["speaker"].groupby(table["speaker"].str.casefold()).unique()
+    refuse(
+        f"{path}: speakers differ only in letter case; spell one person alike, and two apart",
+        [" and ".join(names) for names in spellings if len(names) > 1],
+    )
     return [
         Clip(name, str(path.parent / name), label, speaker)
         for name, label, speaker in table.itertuples(index=False)
