@@ -56,12 +56,13 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 def _absolute(path: Path | str, info: ValidationInfo) -> Path:
     assert info.context is not None
-    return Path(os.path.normpath(info.context["base"] / Path(path).expanduser()))
+    return info.context["base"] / Path(path).expanduser()
 
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Labels = Annotated[list[Name], Field(min_length=2, max_length=100), AfterValidator(_distinct)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Seeds = Annotated[list[Seed], Field(min_length=1, max_length=MOST_SEEDS), AfterValidator(_distinct)]
 
 
 class Section(BaseModel):
@@ -181,11 +182,7 @@ class Study(Section):
     tasks: dict[Name, TaskSpec] = Field(min_length=1)
     upstreams: list[UpstreamSpec] = Field(min_length=1)
     methods: dict[Name, MethodSpec] = Field(min_length=1)
-    seeds: Annotated[list[Seed], Field(min_length=1, max_length=MOST_SEEDS), AfterValidator(_distinct)] = [
-        0,
-        1,
-        2,
-    ]
+    seeds: Seeds = [0, 1, 2]
     device: str = "auto"
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     threads: int = Field(1, ge=1, le=1024)

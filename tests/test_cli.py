@@ -69,6 +69,14 @@ def test_a_gpu_where_there_is_none(run):
     assert_refused(run("device=cuda", CUDA_VISIBLE_DEVICES=""), "asks for a GPU")
 
 
+def test_an_address_where_no_ray_runs(study, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        done = sergrid("run", write_study(study, tmp_path / "s.yaml"), "--address", address, cwd=tmp_path)
+    assert_refused(done, f"cannot join Ray at {address}")
+
+
 class NotFound(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_error(404)

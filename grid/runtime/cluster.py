@@ -4,12 +4,14 @@ import logging
 import os
 import secrets
 import site
+import socket
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import torch
 from huggingface_hub.constants import HF_HUB_CACHE
@@ -34,8 +36,6 @@ SETTINGS = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # The study's folder is the only state worth saving.
 }
-# Ray reads its token once per process, so every private Ray of this process shares one.
-TOKEN = secrets.token_hex(32)
 
 
 def require_device(study: Study) -> None:
@@ -51,12 +51,17 @@ def connected(study: Study, address: str | None) -> Iterator[Pool]:
     """A Ray that the caller has already started is used, and left running."""
     with ExitStack() as stack:
         # Short, because the paths of Ray's sockets are limited to about 100 bytes.
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(None, "sergrid-", "/tmp", True)))
+        temporary = tempfile.TemporaryDirectory(prefix="sergrid-", dir="/tmp", ignore_cleanup_errors=True)
+        scratch = Path(stack.enter_context(temporary))
         stack.enter_context(patch.dict(os.environ, SETTINGS))
         stack.enter_context(_quiet())
         import ray
 
         if not ray.is_initialized():
+            # A process remembers its token, but may meet other Rays before and after this one.
+            forget_token = ray._raylet.AuthenticationTokenLoader.instance().reset_cache
+            forget_token()
+            stack.callback(forget_token)
             stack.callback(ray.shutdown, wait_for_processes=True)
             # Workers import from the folder that Ray starts in, where a user's analysis.py would hide ours.
             with terminal.waiting("Starting Ray"), chdir(scratch):
@@ -86,7 +91,11 @@ def _start_private(study: Study, home: Path, stack: ExitStack) -> None:
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     # Ray read this switch when it was imported, which the caller may have done long ago.
     stack.enter_context(patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
-    private = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": TOKEN}
+    private = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
     stack.enter_context(patch.dict(os.environ, private))
     inherited = {
         "HOME": str(home),
@@ -111,6 +120,8 @@ def _join(address: str) -> None:
     import ray
 
     try:
+        if (place := urlsplit(f"//{address}")).port:  # Ray would retry a wrong one for many minutes.
+            socket.create_connection((place.hostname, place.port), timeout=10).close()
         ray.init(address=address, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"cannot join Ray at {address}: {str(error).splitlines()[0]}") from None
