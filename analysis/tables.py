@@ -29,8 +29,10 @@ def read_scores(path: Path) -> pd.DataFrame:
         lines = path.read_text(encoding="utf-8-sig").splitlines(keepends=True)
         # Commas may be decimal ones, so they separate only where nothing else does on most lines.
         delimiter = next((d for d in "\t;" if 2 * sum(d in line for line in lines) > len(lines)), ",")
-        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-    except (OSError, UnicodeError, csv.Error) as error:
+        rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        raise SourceError(f"{path}: a quoted cell is not closed properly ({error})") from None
+    except (OSError, UnicodeError) as error:
         raise SourceError(f"{path}: not readable as a UTF-8 table ({error})") from None
     filled = [(n, [cell.strip() for cell in row]) for n, row in enumerate(rows, 1) if "".join(row).strip()]
     while filled and not any(filled[0][1][1:]):  # A title above the header.

@@ -78,7 +78,7 @@ def _compute(
 ) -> None:
     """Three phases, each of which gives its workers back."""
     with connected(study, address) as pool:
-        # These import Ray, which must wait for the settings that `connected` makes.
+        # These import Ray, which a finished study should not wait for.
         from grid.runtime import extraction, training, tuning
 
         if shards:

@@ -98,6 +98,7 @@ def test_scores_as_people_save_them(tmp_path, text):
     ("text", "message"),
     [
         ("s,x\na,high\n", "row 2, column x: 'high'"),
+        ('s,x\n"a,1\nb,2\n', "quoted cell is not closed"),
         ("s,x,y,Mean\na,1,3,2\n", "'Mean' sums up the others"),
         ("s,x\na,1\na,2\n", "row 3"),
         ("s,x\na,1,5\n", "more cells"),

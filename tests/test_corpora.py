@@ -98,6 +98,7 @@ def test_a_table_as_people_save_it(table, text):
         ("path,label\nb.wav,sad\nb.wav,happy\n", "row 3: b.wav"),
         ("path,label\nb.wav,sad,extra\n", "more cells than the header:\n  row 2"),
         ("path,speaker\nb.wav,Ann\nc.wav,ann\n", "only in letter case.*\n  Ann and ann"),
+        ('path,note\nb.wav,"loud\nc.wav,\n', "quoted cell is not closed"),
         ("path,label\n,sad\n", "no path:\n  row 2"),
         ("path\ngone.wav\nlost.wav\n", "gone.wav: No such file.*\n.*lost.wav"),
     ],

@@ -20,8 +20,13 @@ def _columns(path: Path) -> pd.DataFrame:
         start = next((n for n, line in enumerate(lines) if "path" in _names(line)), None)
         if start is None:
             raise InputError(f"{path}: no header with a column named 'path'")
-        rows = list(csv.reader(lines[start:], delimiter=_delimiter(lines[start]), skipinitialspace=True))
-    except (OSError, UnicodeError, csv.Error) as error:
+        # Strict, or an unclosed quote would swallow the rows after it.
+        rows = list(
+            csv.reader(lines[start:], delimiter=_delimiter(lines[start]), skipinitialspace=True, strict=True)
+        )
+    except csv.Error as error:
+        raise InputError(f"{path}: a quoted cell is not closed properly ({error})") from None
+    except (OSError, UnicodeError) as error:
         raise InputError(f"{path}: not readable as a UTF-8 table ({error})") from None
     names = _names(lines[start])
     refuse(f"{path}: columns appear twice", sorted({n for n in names if n and names.count(n) > 1}))
