@@ -109,6 +109,6 @@ def test_a_torn_result_counts_as_not_run(tmp_path):
     ],
 )
 def test_ids_are_those_that_stored_studies_have(tmp_path, method, run_id):
-    """If an id changes, users' finished runs are computed again. See docs/formats.md."""
+    """If an id changes, users' finished runs are computed again. See docs/architecture.md."""
     problem = Problem(2, Labelled(("a", "b"), (0, 1)), Labelled(("c",), (0,)), ("d",))
     assert Run(method, Features(tmp_path, resolve("fbank"), method.form), problem, 0).id == run_id
