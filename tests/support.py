@@ -27,6 +27,34 @@ def sergrid(*arguments, cwd=None, **environment):
     )
 
 
+def assert_refused(done, *words):
+    assert done.returncode == 2, done.stderr
+    assert "Traceback" not in done.stderr and done.stderr.count("sergrid: ") == 1
+    assert all(word in done.stderr for word in words), done.stderr
+
+
+def tracked(out, where=""):
+    from analysis import store  # Here, as the tests of `trainables` also run where there is no MLflow.
+
+    client = store.MlflowClient(store.folder_uri(out))
+    [experiment] = store.studies(client)
+    return store.all_runs(client, experiment.experiment_id, where)
+
+
+def predictions(out):
+    return pd.read_parquet(out / "predictions.parquet")
+
+
+def trials(out):
+    return pd.read_csv(out / "trials.csv").drop(columns="seconds")
+
+
+def imports_of(*arguments):
+    """A finished command, and the modules that it imported."""
+    done = sergrid(*arguments, PYTHONPROFILEIMPORTTIME="1")
+    return done, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
 def write_study(study, path):
     path.write_text(json.dumps(study))  # JSON is YAML.
     return path

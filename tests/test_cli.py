@@ -11,18 +11,19 @@ import pytest
 
 import grid
 from grid.cli import main
-from tests.support import SERGRID, edited_corpus, sergrid, write_noise, write_study
-
-
-def assert_refused(done, *words):
-    assert done.returncode == 2, done.stderr
-    assert "Traceback" not in done.stderr and done.stderr.count("sergrid: ") == 1
-    assert all(word in done.stderr for word in words), done.stderr
+from tests.support import (
+    SERGRID,
+    assert_refused,
+    edited_corpus,
+    imports_of,
+    sergrid,
+    write_noise,
+    write_study,
+)
 
 
 def test_help_imports_nothing_heavy():
-    done = sergrid("--help", PYTHONPROFILEIMPORTTIME="1")
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    done, imported = imports_of("--help")
     assert "demo" in done.stdout and "grid.cli" in imported
     assert not imported & {"torch", "ray", "mlflow", "pandas", "numpy", "pydantic"}
 

@@ -13,26 +13,12 @@ from analysis import store
 from grid.cli import main
 from grid.folder import StudyFolder
 from grid.runtime import worker
-from tests.support import edited_corpus, write_noise, write_study
+from tests.support import edited_corpus, predictions, tracked, trials, write_noise, write_study
 from trainables.features.extract import Shard
 from trainables.runs import Run
 
 pytestmark = pytest.mark.usefixtures("in_process")
 FINALS, TRIALS = 3 * 2 * 2, 3 * 4
-
-
-def tracked(out, where=""):
-    client = store.MlflowClient(store.folder_uri(out))
-    [experiment] = store.studies(client)
-    return store.all_runs(client, experiment.experiment_id, where)
-
-
-def predictions(out):
-    return pd.read_parquet(out / "predictions.parquet")
-
-
-def trials(out):
-    return pd.read_csv(out / "trials.csv").drop(columns="seconds")
 
 
 def test_the_outputs_agree_with_the_predictions(study, tmp_path):

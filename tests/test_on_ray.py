@@ -15,9 +15,18 @@ import soundfile
 import grid
 from grid.runtime.cluster import connected
 from grid.study_file import load_study
-from tests.support import SERGRID, edited_corpus, sergrid, tiny_checkpoint, write_study
-from tests.test_cli import assert_refused
-from tests.test_driver import predictions, tracked, trials
+from tests.support import (
+    SERGRID,
+    assert_refused,
+    edited_corpus,
+    imports_of,
+    predictions,
+    sergrid,
+    tiny_checkpoint,
+    tracked,
+    trials,
+    write_study,
+)
 
 
 class Watched:
@@ -74,8 +83,7 @@ def test_the_demo_is_private_quiet_and_keeps_its_workers_warm(tmp_path):
     assert 1 <= len(demo.named("ray::RayTrainWorker")) <= os.cpu_count()
 
     runs = len(tracked(tmp_path / "out"))
-    again = sergrid("demo", "--out", tmp_path / "out", PYTHONPROFILEIMPORTTIME="1")
-    imported = {line.rpartition("|")[2].strip() for line in again.stderr.splitlines()}
+    again, imported = imports_of("demo", "--out", tmp_path / "out")
     assert again.returncode == 0 and "mlflow" in imported and not imported & {"ray", "transformers"}
     assert len(tracked(tmp_path / "out")) == runs
 
