@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from analysis.ranks import friedman, rank
+from analysis.ranks import friedman
 from analysis.scores import Comparison
 from analysis.tables import write_csv
 
@@ -28,8 +28,12 @@ def cell_text(comparison: Comparison, system: str, task: str) -> str:
     return text
 
 
+def run_text(run: dict) -> str:
+    return f"trial {run['trial']}" if run["kind"] == "trial" else f"seed {run['seed']}"
+
+
 def write_report(comparison: Comparison, out: Path) -> None:
-    ranks, stats = rank(comparison.blocks), friedman(comparison.blocks)
+    ranks, stats = comparison.ranks, friedman(comparison.blocks)
     scores = comparison.scores
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("analysis", "."),
@@ -46,6 +50,7 @@ def write_report(comparison: Comparison, out: Path) -> None:
         stats=stats,
         heat=((scores - scores.min()) / (scores.max() - scores.min())).fillna(0),
         cell_text=cell_text,
+        run_text=run_text,
     )
     out.mkdir(parents=True, exist_ok=True)
     (out / "index.html").write_text(page, encoding="utf-8")

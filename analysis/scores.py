@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pandas as pd
+
+from analysis.ranks import rank
 
 ClassCounts = dict[str, list[int]]  # Label -> [clips recognised, clips].
 
@@ -23,11 +26,15 @@ class Comparison:
     winners: list[dict] = field(default_factory=list)
     failures: list[dict] = field(default_factory=list)
 
-    @property
+    @cached_property
     def blocks(self) -> pd.DataFrame:
         """A column per tested corpus: tasks that share their test clips are not independent evidence."""
         scored = self.scores.dropna(axis="columns", how="all")
         return scored.T.groupby(lambda task: self.corpus_of.get(task, task), sort=False).mean(skipna=False).T
+
+    @cached_property
+    def ranks(self) -> pd.DataFrame:
+        return rank(self.blocks)
 
 
 def count_classes(labels: Iterable[str], predicted: Iterable[str]) -> ClassCounts:

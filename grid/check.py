@@ -4,7 +4,7 @@ import pandas as pd
 from rich.filesize import decimal
 
 from grid import terminal
-from grid.needs import measure, needed_clips
+from grid.needs import measure, needed_clips, uncached
 from grid.plan import make_plan
 from grid.runtime.cluster import require_device
 from grid.study import Study
@@ -16,7 +16,7 @@ def check(study: Study) -> None:
     require_device(study)
     plan = make_plan(study)
     needed = needed_clips(plan.cells)
-    missing = {features: clips - features.cached() for features, clips in needed.items()}
+    missing = uncached(needed)
     unseen = set().union(*missing.values())
     with terminal.waiting("Reading the audio"):
         # Cached features prove that their audio decodes.

@@ -19,6 +19,10 @@ def needed_clips(cells: Iterable[Cell]) -> dict[Features, set[str]]:
     return needed
 
 
+def uncached(needed: dict[Features, set[str]]) -> dict[Features, set[str]]:
+    return {features: clips - features.cached() for features, clips in needed.items()}
+
+
 def measure(plan: Plan, clips: set[str], seconds: Callable[[str], float]) -> dict[str, Recording]:
     """The clips' recordings. Every file that `seconds` cannot read is named in one error."""
     paths = {
@@ -42,7 +46,7 @@ def measure(plan: Plan, clips: set[str], seconds: Callable[[str], float]) -> dic
 
 def missing_shards(plan: Plan, cells: Iterable[Cell]) -> list[Shard]:
     """What to extract for these cells, an upstream after the other."""
-    missing = {features: clips - features.cached() for features, clips in needed_clips(cells).items()}
+    missing = uncached(needed_clips(cells))
     recordings = measure(plan, set().union(*missing.values()), audio.duration)
     lacking: dict[Upstream, dict[Recording, list[Features]]] = defaultdict(lambda: defaultdict(list))
     for features, clips in missing.items():

@@ -102,10 +102,8 @@ def _space(spec: MethodSpec, search: SearchSpec) -> Space:
             raise ValueError("`hold` leaves nothing to search")
         space = Space(ranges, {name: settings[name] for name in ranges})
         for name, value in space.extremes():
-            if (
-                adapter(type(spec.settings)).validate_python(settings | {name: value}).form
-                != spec.settings.form
-            ):
+            extreme = adapter(type(spec.settings)).validate_python(settings | {name: value})
+            if extreme.form != spec.settings.form:
                 raise ValueError(
                     f"{name} chooses the features, so it cannot be searched; list a method for each"
                 )

@@ -1,6 +1,5 @@
 """Reading a study with its overrides, and writing it back."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -20,7 +19,7 @@ HEADER = "# Written by sergrid on every run of this folder: the study, with its 
 def load_study(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
     try:
         if isinstance(source, Mapping):
-            origin, base, content = "the study", Path.cwd(), {"name": "study", **copy.deepcopy(dict(source))}
+            origin, base, content = "the study", Path.cwd(), {"name": "study", **source}
         else:
             path = _find(source)
             origin, content = str(source), {"name": path.stem, **read_yaml(path)}

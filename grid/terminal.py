@@ -14,8 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from analysis import rank
-from analysis.report import cell_text, figure
+from analysis.report import cell_text, figure, run_text
 from analysis.scores import Comparison
 
 if TYPE_CHECKING:
@@ -86,7 +85,7 @@ def show_plan(plan: "Plan", console: Console = err) -> None:
 
 
 def show_comparison(comparison: Comparison) -> None:
-    ranks = rank(comparison.blocks)
+    ranks = comparison.ranks
     systems = list(ranks["system"])
     columns = [
         ["Mean rank", *(figure(value, 2) for value in ranks["mean_rank"])],
@@ -104,8 +103,10 @@ def show_comparison(comparison: Comparison) -> None:
         show_table(header, rows)
     say()
     for run in comparison.failures[:LISTED_FAILURES]:
-        step = f"trial {run['trial']}" if run["kind"] == "trial" else f"seed {run['seed']}"
-        say(f"Failed: {run['task']}, {run['system']}, fold {run['fold']}, {step}: {run['error']}", err)
+        say(
+            f"Failed: {run['task']}, {run['system']}, fold {run['fold']}, {run_text(run)}: {run['error']}",
+            err,
+        )
     if len(comparison.failures) > LISTED_FAILURES:
         say(f"The report lists all {len(comparison.failures)} failed runs.", err)
 

@@ -26,9 +26,8 @@ class Sot(Source):
     alpha: float = setting(0.1, ge=0)
     beta: float = setting(0.001, ge=0)
     margin: Literal["soft", "hard", "none"] = "soft"
-    plan: Literal["cost", "weighted"] = (
-        "cost"  # `weighted` is Eq. 7 to the letter; it pairs the farthest clips.
-    )
+    # `weighted` is Eq. 7 to the letter; it pairs the farthest clips.
+    plan: Literal["cost", "weighted"] = "cost"
 
     def objective(self) -> Objective:
         return SotObjective(self)
