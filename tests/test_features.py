@@ -11,7 +11,7 @@ from tests.support import tiny_checkpoint, write_noise
 from trainables import audio
 from trainables.errors import InputError
 from trainables.features import checkpoints
-from trainables.features.cache import Features, Frames, Means
+from trainables.features.cache import Cost, Features, Frames, Means
 from trainables.features.extract import Recording, Shard, extract, hidden_states, plan_shards
 from trainables.features.upstreams import resolve
 
@@ -175,3 +175,15 @@ def test_shards_hold_each_clip_once_with_just_the_forms_it_lacks(tmp_path):
         (recording, list(shard.forms)) for shard in plan_shards(lacking) for recording in shard.recordings
     ]
     assert len(planned) == 300 and dict(planned) == lacking
+
+
+def test_the_cost_is_that_of_the_hardware_that_extracted_most(tmp_path):
+    features = Features(tmp_path, resolve("fbank"), Means())
+    features.add({"untimed": torch.zeros(1, 240)})
+    assert features.cost() is None
+    path = str(write_noise(tmp_path / "a.wav"))
+    extract(Shard((features,), (Recording("a", path, 0.5),)), torch.device("cpu"))
+    assert features.cost().seconds > 0 and features.cost().audio_seconds == 0.5
+    for name in "bc":
+        features.add({name: torch.zeros(1, 240)}, Cost("a GPU", 1, 0.4))
+    assert features.cost() == Cost("a GPU", 2, 0.8)

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
+from scipy.special import softmax
 
 from trainables.problem import Curves
 from trainables.storage import atomic
 
 FORMAT = "1"
 MODEL_PREFIX = "model."
+LAYER_LOGITS = MODEL_PREFIX + "layer_logits"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,7 @@ class Result:
     error: str = ""
     curves: Curves = field(default_factory=dict)
     probabilities: dict[str, np.ndarray] = field(default_factory=dict)  # Of `validation` and `target`.
+    layer_weights: tuple[float, ...] = ()  # Read from the stored model, if it learned a mix of layers.
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class ResultStore:
         return self.folder / f"{run_id}.safetensors"
 
     def save(self, run_id: str, result: Result, weights: dict[str, np.ndarray]) -> None:
-        facts = {name: value for name, value in vars(result).items() if name != "probabilities"}
+        facts = {name: getattr(result, name) for name in ("started", "seconds", "device", "error", "curves")}
         arrays = result.probabilities | {MODEL_PREFIX + name: array for name, array in weights.items()}
         with atomic(self.path(run_id)) as scratch:
             scratch.write_bytes(save(arrays, metadata={"format": FORMAT, "result": json.dumps(facts)}))
@@ -44,6 +47,10 @@ class ResultStore:
             with safe_open(self.path(run_id), framework="numpy") as file:
                 names = [name for name in file.offset_keys() if not name.startswith(MODEL_PREFIX)]
                 probabilities = {name: file.get_tensor(name) for name in names}
-                return Result(**json.loads(file.metadata()["result"]), probabilities=probabilities)
+                mix = (
+                    softmax(file.get_tensor(LAYER_LOGITS)).flat if LAYER_LOGITS in file.offset_keys() else ()
+                )
+                facts = json.loads(file.metadata()["result"])
+                return Result(**facts, probabilities=probabilities, layer_weights=tuple(map(float, mix)))
         except (FileNotFoundError, SafetensorError):
             return None

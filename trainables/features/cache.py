@@ -1,6 +1,8 @@
 """The feature cache: a folder per upstream and form, of immutable shards with a tensor per clip."""
 
+import json
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -66,6 +68,15 @@ Form = Means | Frames
 
 
 @dataclass(frozen=True)
+class Cost:
+    """The time that an upstream took for some audio, without decoding it or loading the model."""
+
+    hardware: str
+    seconds: float
+    audio_seconds: float
+
+
+@dataclass(frozen=True)
 class Features:
     """One upstream's output in one form. Clips are named by the digest of their audio."""
 
@@ -96,9 +107,23 @@ class Features:
             raise FileNotFoundError(f"{len(missing)} clips have gone from the feature cache {self.folder}")
         return [shard_of[clip].get_tensor(clip) for clip in clips]
 
-    def add(self, tensors: Mapping[str, Tensor]) -> None:
+    def cost(self) -> Cost | None:
+        """Summed over the shards of the hardware that extracted the most. None if no shard was timed."""
+        timed = defaultdict(list)
+        for shard in self._shards():
+            if stated := shard.metadata().get("cost"):
+                cost = Cost(**json.loads(stated))
+                timed[cost.hardware].append(cost)
+        totals = [
+            Cost(hardware, sum(cost.seconds for cost in costs), sum(cost.audio_seconds for cost in costs))
+            for hardware, costs in timed.items()
+        ]
+        return max(totals, key=lambda total: total.audio_seconds, default=None)
+
+    def add(self, tensors: Mapping[str, Tensor], cost: Cost | None = None) -> None:
+        metadata = {"format": FORMAT} | ({"cost": json.dumps(vars(cost))} if cost else {})
         with atomic(self.folder / f"{fingerprint(sorted(tensors))}.safetensors") as scratch:
-            scratch.write_bytes(save(dict(tensors), metadata={"format": FORMAT}))
+            scratch.write_bytes(save(dict(tensors), metadata=metadata))
 
     def _shards(self) -> Iterator[Any]:
         for path in sorted(self.folder.glob("*.safetensors")):

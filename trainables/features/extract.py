@@ -9,9 +9,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from trainables import audio
+from trainables import audio, devices
 from trainables.errors import InputError
-from trainables.features.cache import Features
+from trainables.features.cache import Cost, Features
 from trainables.features.upstreams import FAMILIES, Upstream
 
 WINDOW_SAMPLES = 30 * audio.SAMPLE_RATE  # Whisper's limit; it also bounds attention's memory in the others.
@@ -69,11 +69,15 @@ def hidden_states(upstream: Upstream, waves: Sequence[Tensor], device: torch.dev
 
 def extract(shard: Shard, device: torch.device) -> None:
     waves = [torch.from_numpy(audio.load(recording.path)) for recording in shard.recordings]
-    states = hidden_states(shard.forms[0].upstream, waves, device)
+    upstream = shard.forms[0].upstream
+    _extractor(upstream, device)  # Loading the model is no part of the cost.
+    started = devices.clock(device)
+    states = hidden_states(upstream, waves, device)
+    cost = Cost(devices.hardware(device), devices.clock(device) - started, shard.seconds)
     for features in shard.forms:
         tensors = {}
         for recording, clip in zip(shard.recordings, states, strict=True):
             tensors[recording.digest] = features.form.reduce(clip).cpu().contiguous()
             if not tensors[recording.digest].isfinite().all():
                 raise InputError(f"{recording.path}: the upstream's output is not finite")
-        features.add(tensors)
+        features.add(tensors, cost)
