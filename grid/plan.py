@@ -24,7 +24,8 @@ class Cell:
 
     task: Task
     fold: Fold
-    upstream: str
+    upstream: str  # Its name in the study.
+    model: str  # The short name, hub id or folder behind that name.
     name: str  # The method's name in the study.
     method: Method
     features: Features
@@ -82,7 +83,7 @@ def make_plan(study: Study) -> Plan:
             with located(f"methods.{name} on {entry.name}"):
                 features = Features(cache_root(), upstream, spec.settings.form)
             cells += [
-                Cell(task, fold, entry.name, name, spec.settings, features, searches[name])
+                Cell(task, fold, entry.name, entry.model, name, spec.settings, features, searches[name])
                 for task in tasks
                 for fold in task.folds
             ]

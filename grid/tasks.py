@@ -28,6 +28,7 @@ class Task:
     labels: list[str]
     folds: list[Fold]
     summary: str
+    protocol: str = ""  # The reader's name, if the task is the paper's own on the whole corpus.
 
     def predicted(self, fold: Fold, probabilities: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[probabilities[fold.test["row"]].argmax(axis=1)]
