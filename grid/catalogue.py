@@ -1,23 +1,41 @@
 """`sergrid list`: the names that a study file can use."""
 
-from grid.terminal import show_table
+from collections.abc import Mapping
+
+from grid.terminal import say, show_table
 from search_spaces import SPACES, STUDIES, read_yaml
 from trainables.corpora import READERS
-from trainables.features.upstreams import CHECKPOINTS
+from trainables.features import upstreams
+from trainables.features.checkpoint_files import origin
 from trainables.methods import METHODS
 
 
 def show_catalogue() -> None:
-    sections: dict[tuple[str, str], dict[str, str | None]] = {
-        ("Readers", "Reads"): {name: reader.read.__doc__ for name, reader in READERS.items()},
-        ("Upstreams", "Model"): {
-            "fbank": "Filter banks with deltas; needs no download",
-            **{name: hub_id for name, (hub_id, _) in CHECKPOINTS.items()},
-            "a hub id or folder": "Any wav2vec 2.0, HuBERT, WavLM, UniSpeech-SAT or Whisper",
-        },
-        ("Methods", "Trains"): {name: method.__doc__ for name, method in METHODS.items()},
-        ("Spaces", "Searches"): {name: ", ".join(read_yaml(path)) for name, path in SPACES.items()},
-        ("Ready studies", "Runs"): {name: read_yaml(path)["description"] for name, path in STUDIES.items()},
-    }
-    for header, entries in sections.items():
-        show_table(header, entries.items(), text_columns=2)
+    _show("Readers", "Reads", {name: reader.read.__doc__ for name, reader in READERS.items()})
+    _show_upstreams()
+    _show("Methods", "Trains", {name: method.__doc__ for name, method in METHODS.items()})
+    _show("Spaces", "Searches", {name: ", ".join(read_yaml(path)) for name, path in SPACES.items()})
+    _show("Ready studies", "Runs", {name: read_yaml(path)["description"] for name, path in STUDIES.items()})
+
+
+def _show(kind: str, meaning: str, entries: Mapping[str, str | None]) -> None:
+    show_table((kind, meaning), entries.items(), text_columns=2)
+
+
+def _show_upstreams() -> None:
+    columns = ("Downloads from", "Layers", "Width")
+    fbank = upstreams.resolve("fbank")
+    rows = [(name, model.source, model.layers, model.width) for name, model in upstreams.CHECKPOINTS.items()]
+    show_table(("Upstreams", *columns), [("fbank", "needs nothing", fbank.layers, fbank.width), *rows], 2)
+    say("Or the hub id or folder of any wav2vec 2.0, HuBERT, WavLM, UniSpeech-SAT\nor Whisper model.")
+
+    rows = [
+        (name, origin(model.source), model.layers, model.width)
+        for name, model in upstreams.S3PRL_CHECKPOINTS.items()
+    ]
+    show_table(("Upstreams from s3prl", *columns), rows, 2)
+    say("Or a folder that holds such a checkpoint under its published name.")
+    if upstreams.s3prl_installed():
+        say("These need the extra `s3prl`, which is installed.")
+    else:
+        say(f"These need the extra `s3prl`, which is not installed.\n{upstreams.INSTALL_S3PRL}")

@@ -7,6 +7,7 @@ import torchaudio
 import transformers
 from safetensors.torch import load_file, save_file
 
+from tests.checkpoints import LARGE
 from tests.support import tiny_checkpoint, write_noise
 from trainables import audio
 from trainables.errors import InputError
@@ -14,9 +15,9 @@ from trainables.features import checkpoints
 from trainables.features.cache import Cost, Features, Frames, Means
 from trainables.features.extract import Recording, Shard, extract, hidden_states, plan_shards
 from trainables.features.upstreams import resolve
+from trainables.storage import fingerprint
 
 CPU = torch.device("cpu")
-LARGE = {"feat_extract_norm": "layer", "do_stable_layer_norm": True, "conv_bias": True}
 FAMILIES = ["wav2vec2", "hubert", "wavlm", "unispeech-sat"]
 VARIANTS = [("whisper", {})] + [(family, changes) for family in FAMILIES for changes in ({}, LARGE)]
 
@@ -30,12 +31,13 @@ def cached(upstream, paths, root, device=CPU, forms=(Means(), Frames("mean"))): 
 
 @torch.no_grad()
 def by_transformers(model, wave, normalize=False, pad=False):
-    """One clip through the library's own preprocessing and forward: [frames, layers, width]."""
+    """One clip through the library's own forward: [frames, layers, width]."""
     if model.config.model_type != "whisper":
-        inputs = transformers.Wav2Vec2FeatureExtractor(do_normalize=normalize)(
-            wave, sampling_rate=16000, return_tensors="pt"
-        )
-        return torch.stack(model(inputs.input_values, output_hidden_states=True).hidden_states, dim=2)[0]
+        inputs = torch.from_numpy(wave)[None]
+        if normalize:  # This, and the encoder's output as the last state, are s3prl's choices.
+            inputs = torch.nn.functional.layer_norm(inputs, inputs.shape)
+        output = model(inputs, output_hidden_states=True)
+        return torch.stack([*output.hidden_states[:-1], output.last_hidden_state], dim=2)[0]
     padding = "max_length" if pad else "longest"
     mel = transformers.WhisperFeatureExtractor()(
         wave, sampling_rate=16000, padding=padding, return_tensors="pt"
@@ -147,6 +149,14 @@ def test_the_key_follows_weights_and_settings_but_not_the_folder(tmp_path):
         resolve(str(tmp_path / "other")),
     ]
     assert len({upstream.key for upstream in variants}) == 4
+
+
+def test_only_a_pre_norm_model_has_a_marked_key(tmp_path):
+    for name, changes in {"base": {}, "large": LARGE}.items():
+        tiny_checkpoint(tmp_path / name, "wavlm", **changes)
+        upstream = resolve(str(tmp_path / name))
+        unmarked = fingerprint(1, "wavlm", upstream.revision, upstream.normalize, False)
+        assert (upstream.key == unmarked) == (name == "base")
 
 
 def test_one_layer_is_that_layer_of_all(tmp_path, clips):

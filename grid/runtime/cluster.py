@@ -14,7 +14,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 import torch
-from huggingface_hub.constants import HF_HUB_CACHE
+from huggingface_hub.constants import HF_ASSETS_CACHE, HF_HUB_CACHE
 
 from grid import terminal
 from grid.runtime.pool import Pool, size_pool
@@ -100,6 +100,7 @@ def _start_private(study: Study, home: Path, stack: ExitStack) -> None:
     inherited = {
         "HOME": str(home),
         "HF_HUB_CACHE": HF_HUB_CACHE,
+        "HF_ASSETS_CACHE": HF_ASSETS_CACHE,
         "HF_HUB_OFFLINE": "1",  # The driver has fetched the weights.
         "PYTHONUSERBASE": site.getuserbase(),
         "OMP_NUM_THREADS": str(study.threads),

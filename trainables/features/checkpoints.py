@@ -6,12 +6,13 @@ from pathlib import Path
 import huggingface_hub
 
 from trainables.errors import InputError
+from trainables.features import checkpoint_files
+from trainables.features.checkpoint_files import HUB_SECONDS
 from trainables.storage import file_digest, fingerprint
 
 CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # In transformers' order of preference.
-HUB_SECONDS = 15
 
 
 def identify(source: str) -> tuple[Path, str]:
@@ -28,7 +29,9 @@ def identify(source: str) -> tuple[Path, str]:
 
 
 def fetch(source: str, revision: str) -> Path:
-    """The folder with the checkpoint's weights, downloaded if need be."""
+    """The checkpoint's folder, or its one file, downloaded if need be."""
+    if checkpoint_files.is_file(source):
+        return checkpoint_files.fetch(source, revision)
     if Path(source).is_absolute():
         folder = Path(source)
     else:

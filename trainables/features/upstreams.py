@@ -2,44 +2,81 @@
 
 import json
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from trainables.errors import InputError, unknown
-from trainables.features import checkpoints
+from trainables.features import checkpoint_files, checkpoints
 from trainables.storage import fingerprint
 
+
+class HubModel(NamedTuple):
+    source: str
+    layers: int
+    width: int
+    # Whether the original was trained on normalised waveforms. For some, the hub's own setting differs.
+    normalize: bool = False
+
+
+class S3prlModel(NamedTuple):
+    family: str
+    source: str
+    layers: int
+    width: int
+    sha256: str = ""  # Of a file outside the hub, where it is known.
+
+
+CHECKPOINTS = {
+    "whisper-tiny": HubModel("openai/whisper-tiny", 5, 384),
+    "whisper-base": HubModel("openai/whisper-base", 7, 512),
+    "whisper-small": HubModel("openai/whisper-small", 13, 768),
+    "whisper-medium": HubModel("openai/whisper-medium", 25, 1024),
+    "whisper-large-v3": HubModel("openai/whisper-large-v3", 33, 1280),
+    "wav2vec2-base": HubModel("facebook/wav2vec2-base", 13, 768),
+    "wav2vec2-base-960h": HubModel("facebook/wav2vec2-base-960h", 13, 768),
+    "wav2vec2-large": HubModel("facebook/wav2vec2-large-lv60", 25, 1024, normalize=True),
+    "wav2vec2-xlsr": HubModel("facebook/wav2vec2-large-xlsr-53", 25, 1024, normalize=True),
+    "hubert-base": HubModel("facebook/hubert-base-ls960", 13, 768),
+    "hubert-large": HubModel("facebook/hubert-large-ll60k", 25, 1024, normalize=True),
+    "unispeech-sat-base": HubModel("microsoft/unispeech-sat-base", 13, 768),
+    "unispeech-sat-base-plus": HubModel("microsoft/unispeech-sat-base-plus", 13, 768),
+    "unispeech-sat-large": HubModel("microsoft/unispeech-sat-large", 25, 1024, normalize=True),
+    "wavlm-base": HubModel("microsoft/wavlm-base", 13, 768),
+    "wavlm-base-plus": HubModel("microsoft/wavlm-base-plus", 13, 768),
+    "wavlm-large": HubModel("microsoft/wavlm-large", 25, 1024, normalize=True),
+}
+
+_TERA = "hf://s3prl/tera/tera_logMelBase_T_F_M_AdamW_b32_1m_960hr_drop1/states-1000000.ckpt"
+_MOCKINGJAY = "https://www.dropbox.com/s/7f9z6dzc7oix6qv/states-1000000.ckpt?dl=1"
+_CPC = "https://dl.fbaipublicfiles.com/librilight/CPC_checkpoints/60k_epoch4-d0f474de.pt"
+_CPC_SHA256 = "d0f474de968c7243c20f43dee1626681618f2f150d3e638e82b79e22563b17f1"
+S3PRL_CHECKPOINTS = {
+    "apc": S3prlModel("apc", "hf://leo19941227/apc_series/apc_960hr.ckpt", 3, 512),
+    "vq-apc": S3prlModel("apc", "hf://leo19941227/apc_series/vq_apc_960hr.ckpt", 3, 512),
+    "npc": S3prlModel("npc", "hf://leo19941227/apc_series/npc_960hr.ckpt", 9, 512),
+    "mockingjay": S3prlModel("mockingjay", _MOCKINGJAY, 4, 768),
+    "tera": S3prlModel("mockingjay", _TERA, 4, 768),
+    "modified-cpc": S3prlModel("cpc", _CPC, 2, 256, _CPC_SHA256),
+    "wav2vec": S3prlModel("wav2vec", "hf://s3prl/converted_ckpts/wav2vec_large.pt", 13, 512),
+    "vq-wav2vec": S3prlModel("wav2vec", "hf://s3prl/converted_ckpts/vq-wav2vec_kmeans.pt", 13, 512),
+}
+SHORT_NAMES = ["fbank", *CHECKPOINTS, *S3PRL_CHECKPOINTS]
+INSTALL_S3PRL = "In sergrid's clone, run: pip install -e '.[s3prl]'"
+
 # A checkpoint's `model_type` -> its extractor.
-FAMILIES = {
-    "fbank": "trainables.features.fbank:Fbank",
+MODEL_TYPES = {
     "whisper": "trainables.features.whisper:Whisper",
     "wav2vec2": "trainables.features.wav2vec2:Wav2Vec2",
     "hubert": "trainables.features.wav2vec2:Wav2Vec2",
     "wavlm": "trainables.features.wav2vec2:Wav2Vec2",
     "unispeech-sat": "trainables.features.wav2vec2:Wav2Vec2",
 }
-
-# Short name -> hub id, and whether the model was trained on normalised waveforms.
-# The hub's own setting is not trusted for these: for some it differs from the original's.
-CHECKPOINTS = {
-    "whisper-tiny": ("openai/whisper-tiny", False),
-    "whisper-base": ("openai/whisper-base", False),
-    "whisper-small": ("openai/whisper-small", False),
-    "whisper-medium": ("openai/whisper-medium", False),
-    "whisper-large-v3": ("openai/whisper-large-v3", False),
-    "wav2vec2-base": ("facebook/wav2vec2-base", False),
-    "wav2vec2-base-960h": ("facebook/wav2vec2-base-960h", False),
-    "wav2vec2-large": ("facebook/wav2vec2-large-lv60", True),
-    "wav2vec2-xlsr": ("facebook/wav2vec2-large-xlsr-53", True),
-    "hubert-base": ("facebook/hubert-base-ls960", False),
-    "hubert-large": ("facebook/hubert-large-ll60k", True),
-    "unispeech-sat-base": ("microsoft/unispeech-sat-base", False),
-    "unispeech-sat-base-plus": ("microsoft/unispeech-sat-base-plus", False),
-    "unispeech-sat-large": ("microsoft/unispeech-sat-large", True),
-    "wavlm-base": ("microsoft/wavlm-base", False),
-    "wavlm-base-plus": ("microsoft/wavlm-base-plus", False),
-    "wavlm-large": ("microsoft/wavlm-large", True),
+FAMILIES = {
+    "fbank": "trainables.features.fbank:Fbank",
+    **MODEL_TYPES,
+    **{model.family: "trainables.features.experts:Expert" for model in S3PRL_CHECKPOINTS.values()},
 }
-SHORT_NAMES = ["fbank", *CHECKPOINTS]
 
 # Raise this with any change to decoding or extraction that alters features.
 EXTRACTION_VERSION = 1
@@ -48,40 +85,94 @@ EXTRACTION_VERSION = 1
 @dataclass(frozen=True, kw_only=True)
 class Upstream:
     family: str
-    source: str = ""  # A hub id, or an absolute folder.
-    revision: str = ""  # The hub's commit, or a hash of the folder's files.
+    source: str = ""  # A hub id, an absolute folder, or the place of one file.
+    revision: str = ""  # The hub's commit, or a hash of the files.
     normalize: bool = False
     pad: bool = False
+    pre_norm: bool = False  # The architecture of wav2vec 2.0 Large and its like.
     layers: int
     width: int
     frames_per_second: int
 
     @property
     def key(self) -> str:
-        return fingerprint(EXTRACTION_VERSION, self.family, self.revision, self.normalize, self.pad)
+        # Under the key without this mark, a cache may hold a last layer from before the final norm.
+        mark = ["pre-norm"] if self.pre_norm else []
+        return fingerprint(EXTRACTION_VERSION, self.family, self.revision, self.normalize, self.pad, *mark)
+
+    @property
+    def variance_floor(self) -> float:
+        """Added when a waveform is normalised: fairseq's for its Large models, else that of transformers."""
+        return 1e-5 if self.pre_norm else 1e-7
 
 
 def resolve(model: str, normalize: bool | None = None, pad: bool = False) -> Upstream:
-    """Identify a short name, hub id or absolute folder, fetching no weights."""
+    """Identify a short name, hub id or absolute folder, fetching weights only if nothing tells their hash."""
     if model == "fbank":
         upstream = Upstream(
             family="fbank", normalize=bool(normalize), layers=1, width=240, frames_per_second=100
         )
+    elif checkpoint := S3PRL_CHECKPOINTS.get(model) or _s3prl_folder(model):
+        upstream = _from_s3prl(checkpoint, bool(normalize))
     else:
-        upstream = _pretrained(CHECKPOINTS[model][0] if model in CHECKPOINTS else model, normalize, pad)
+        upstream = _pretrained(CHECKPOINTS[model].source if model in CHECKPOINTS else model, normalize, pad)
     if pad and upstream.family != "whisper":
         raise InputError(f"`pad` applies to Whisper only, not to {model}")
     return upstream
+
+
+def s3prl_installed() -> bool:
+    return find_spec("s3prl") is not None
+
+
+def _require_s3prl() -> None:
+    if not s3prl_installed():
+        raise InputError(f"this upstream needs the extra `s3prl`. {INSTALL_S3PRL}")
+
+
+def _s3prl_folder(source: str) -> S3prlModel | None:
+    """The model in a folder that holds a file of a published name. Its sizes need not be the published."""
+    folder = Path(source)
+    if not folder.is_absolute() or (folder / checkpoints.CONFIG).exists():
+        return None
+    families = {
+        checkpoint_files.location(model.source).name: model.family for model in S3PRL_CHECKPOINTS.values()
+    }
+    found = [folder / name for name in families if (folder / name).is_file()]
+    if len(found) != 1:
+        raise InputError(
+            f"{source} is not a model: it needs {checkpoints.CONFIG} with its weights, "
+            f"or exactly one of {', '.join(families)}"
+        )
+    _require_s3prl()
+    from trainables.features.experts import load
+
+    family = families[found[0].name]
+    _, (layers, width) = load(family, found[0])
+    return S3prlModel(family, str(found[0]), layers, width)
+
+
+def _from_s3prl(model: S3prlModel, normalize: bool) -> Upstream:
+    _require_s3prl()
+    return Upstream(
+        family=model.family,
+        source=model.source,
+        revision=model.sha256 or checkpoint_files.identify(model.source),
+        normalize=normalize,
+        layers=model.layers,
+        width=model.width,
+        frames_per_second=100,
+    )
 
 
 def _pretrained(source: str, normalize: bool | None, pad: bool) -> Upstream:
     folder, revision = checkpoints.identify(source)
     config = _settings(folder / checkpoints.CONFIG)
     family = config.get("model_type")
-    if family not in FAMILIES:
-        raise InputError(f"{source}: {unknown('model type', family, FAMILIES)}")
+    if family not in MODEL_TYPES:
+        raise InputError(f"{source}: {unknown('model type', family, MODEL_TYPES)}")
     if normalize is None:
-        normalize = dict(CHECKPOINTS.values()).get(source)
+        normalize = {model.source: model.normalize for model in CHECKPOINTS.values()}.get(source)
     if normalize is None:
         preprocessor = folder / checkpoints.PREPROCESSOR
         stated = _settings(preprocessor) if preprocessor.exists() else {}
@@ -97,6 +188,7 @@ def _pretrained(source: str, normalize: bool | None, pad: bool) -> Upstream:
         revision=revision,
         normalize=bool(normalize),
         pad=pad,
+        pre_norm=bool(config.get("do_stable_layer_norm")),
         layers=config[depth] + 1,
         width=config[width],
         frames_per_second=50,

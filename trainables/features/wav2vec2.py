@@ -13,19 +13,18 @@ class Wav2Vec2(TransformerExtractor):
         self.device = device
         self.model = load_model(AutoModel, upstream, device)
         self.hidden: list[Tensor] = []
-        layers = self.model.encoder.layers
-        layers[0].register_forward_pre_hook(lambda _, inputs: self.hidden.append(inputs[0]))
-        for layer in layers:
-            layer.register_forward_hook(lambda _, __, output: self.hidden.append(_first(output)))
+        for layer in self.model.encoder.layers:
+            layer.register_forward_pre_hook(lambda _, inputs: self.hidden.append(inputs[0]))
 
     def embed(self, wave: Tensor) -> Tensor:
         convolved = self.model.feature_extractor(wave[None].to(self.device)).transpose(1, 2)
         return _first(self.model.feature_projection(convolved))[0]
 
     def encode(self, states: Tensor, valid: Tensor) -> list[Tensor]:
+        # As in s3prl, the last state is the encoder's output: in a pre-norm model, after its final norm.
         self.hidden = []
-        self.model.encoder(states, attention_mask=valid)
-        return self.hidden
+        last = self.model.encoder(states, attention_mask=valid).last_hidden_state
+        return [*self.hidden, last]
 
 
 def _first(output: Tensor | tuple[Tensor, ...]) -> Tensor:
