@@ -11,6 +11,9 @@ from grid.study import Study
 from trainables import audio
 from trainables.features.cache import cache_root
 
+LISTED_SPEAKERS = 100
+LISTED_DROPPED = 5
+
 
 def check(study: Study) -> None:
     require_device(study)
@@ -21,16 +24,24 @@ def check(study: Study) -> None:
     with terminal.waiting("Reading the audio"):
         # Cached features prove that their audio decodes.
         recordings = measure(plan, set().union(*needed.values()) - unseen, audio.duration)
-        recordings |= measure(plan, unseen, lambda path: len(audio.load(path)) / audio.SAMPLE_RATE)
+        recordings |= measure(plan, unseen, lambda sound: len(audio.load(sound)) / audio.SAMPLE_RATE)
 
-    for name, clips in plan.corpora.items():
+    for name, corpus in plan.corpora.items():
+        clips = corpus.clips
         counts = pd.crosstab(
             clips["speaker"].replace("", "(none)"),
             clips["label"].replace("", "(none)"),
             margins=True,
             margins_name="(all)",
         )
-        terminal.show_table([name, *counts.columns], counts.itertuples())
+        rows = list(counts.itertuples())
+        if len(rows) > LISTED_SPEAKERS + 2:
+            others = counts.iloc[LISTED_SPEAKERS:-1]
+            rows[LISTED_SPEAKERS:-1] = [(f"({len(others)} more)", *others.sum())]
+        terminal.show_table([name, *counts.columns], rows)
+        for why, names in corpus.dropped.items():
+            first = ", ".join(names[:LISTED_DROPPED]) + ", …" * (len(names) > LISTED_DROPPED)
+            terminal.say(f"Dropped, {len(names)} ({why}): {first}")
     terminal.say()
     terminal.show_plan(plan, console=terminal.out)
     total, lacking = (

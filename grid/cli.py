@@ -4,30 +4,46 @@ import argparse
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import grid
 from trainables.errors import ExtractionError
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 RUNS_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+NARROWED = ("tasks", "upstreams", "methods")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _changes(arguments: argparse.Namespace) -> dict[str, Any]:
+    """How the command line alters the study."""
+    return {"overrides": arguments.set, **{key: getattr(arguments, key) for key in NARROWED}}
+
+
+def _status(results: "pd.DataFrame") -> int:
+    return RUNS_FAILED if (results["status"] == "failed").any() else 0
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    results = grid.run(arguments.study, arguments.out, overrides=arguments.set, address=arguments.address)
-    return RUNS_FAILED if (results["status"] == "failed").any() else 0
+    return _status(grid.run(arguments.study, arguments.out, address=arguments.address, **_changes(arguments)))
 
 
 def _demo(arguments: argparse.Namespace) -> int:
     from grid.demo import write_demo
 
-    study = write_demo(arguments.out)
-    return _run(argparse.Namespace(study=study, out=arguments.out, set=[], address=None))
+    return _status(grid.run(write_demo(arguments.out), arguments.out))
 
 
 def _check(arguments: argparse.Namespace) -> int:
     from grid.check import check
     from grid.study_file import load_study
 
-    check(load_study(arguments.study, arguments.set))
+    check(load_study(arguments.study, **_changes(arguments)))
     return 0
 
 
@@ -49,6 +65,13 @@ def _ui(arguments: argparse.Namespace) -> int:
     from grid.ui import serve
 
     serve(arguments.folder, arguments.port)
+
+
+def _download(arguments: argparse.Namespace) -> int:
+    from grid.download import download
+
+    download(arguments.corpus)
+    return 0
 
 
 def _list(_: argparse.Namespace) -> int:
@@ -85,6 +108,14 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument(
             "--set", action="append", default=[], metavar="KEY=VALUE", help="as in methods.probe.steps=2000"
         )
+        for key in NARROWED:
+            each.add_argument(
+                f"--{key}",
+                action="extend",
+                type=_names,
+                metavar="A,B",
+                help=f"only these of the study's {key}",
+            )
     run.add_argument("--out", type=Path, metavar="DIR", help="default: results/<the study's name>")
     run.add_argument("--address", metavar="RAY", help="a running Ray; default: start a private one")
 
@@ -98,6 +129,9 @@ def _parser() -> argparse.ArgumentParser:
     ui = command("ui", _ui, "open the MLflow UI on a study, on loopback")
     ui.add_argument("folder", type=Path, metavar="DIR", help="the study's folder")
     ui.add_argument("--port", type=int, default=5000, help="default: %(default)s")
+
+    download = command("download", _download, "fetch an open corpus into $SERGRID_DATA, by default ./data")
+    download.add_argument("corpus", metavar="CORPUS", help="emodb, ravdess, nemo, crema-d or musan")
 
     command("list", _list, "show the readers, upstreams, methods, spaces and ready studies")
     return parser

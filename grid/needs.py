@@ -23,23 +23,23 @@ def uncached(needed: dict[Features, set[str]]) -> dict[Features, set[str]]:
     return {features: clips - features.cached() for features, clips in needed.items()}
 
 
-def measure(plan: Plan, clips: set[str], seconds: Callable[[str], float]) -> dict[str, Recording]:
+def measure(plan: Plan, clips: set[str], seconds: Callable[[audio.Sound], float]) -> dict[str, Recording]:
     """The clips' recordings. Every file that `seconds` cannot read is named in one error."""
-    paths = {
-        digest: path
+    sounds = {
+        digest: sound
         for corpus in plan.corpora.values()
-        for digest, path in zip(corpus["digest"], corpus["path"], strict=True)
+        for digest, sound in zip(corpus.clips["digest"], corpus.clips["sound"], strict=True)
         if digest in clips
     }
 
     def attempt(digest: str) -> Recording | InputError:
         try:
-            return Recording(digest, paths[digest], seconds(paths[digest]))
+            return Recording(digest, sounds[digest], seconds(sounds[digest]))
         except InputError as error:
             return error
 
     with ThreadPoolExecutor() as threads:
-        outcomes = list(threads.map(attempt, paths))
+        outcomes = list(threads.map(attempt, sounds))
     refuse("some audio cannot be used", [str(each) for each in outcomes if isinstance(each, InputError)])
     return {each.digest: each for each in outcomes if isinstance(each, Recording)}
 

@@ -3,16 +3,16 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import pandas as pd
 from pydantic import ValidationError
 
+from grid.download_sources import how_to_get
 from grid.study import MethodSpec, SearchSpec, Study, adapter
 from grid.study_file import describe
 from grid.tasks import Fold, Task, build_task
 from search_spaces import SPACES, read_yaml
 from search_spaces.space import Space
-from trainables.corpora import read_corpus
-from trainables.errors import InputError, listed, located, unknown
+from trainables.corpora import Corpus, read_corpus
+from trainables.errors import InputError, listed, located, refuse, unknown
 from trainables.features.cache import Features, cache_root
 from trainables.features.upstreams import resolve
 from trainables.methods.base import Method
@@ -44,7 +44,7 @@ class Cell:
 @dataclass(frozen=True)
 class Plan:
     study: Study
-    corpora: dict[str, pd.DataFrame]
+    corpora: dict[str, Corpus]
     tasks: list[Task]
     cells: list[Cell]
 
@@ -63,13 +63,7 @@ def make_plan(study: Study) -> Plan:
         with located(f"methods.{name}.search"):
             searches[name] = (spec.search, _space(spec, spec.search)) if spec.search else None
 
-    corpora = {}
-    used = {name for task in study.tasks.values() for name in (task.source, task.target)}
-    for name, corpus in study.corpora.items():
-        if name in used:
-            with located(f"corpora.{name}"):
-                corpora[name] = read_corpus(corpus.reader, corpus.path)
-
+    corpora = _read_corpora(study)
     tasks = []
     for name in study.tasks:
         with located(f"tasks.{name}"):
@@ -88,6 +82,25 @@ def make_plan(study: Study) -> Plan:
                 for fold in task.folds
             ]
     return Plan(study, corpora, tasks, cells)
+
+
+def _read_corpora(study: Study) -> dict[str, Corpus]:
+    """Those that a task uses."""
+    names = {name for task in study.tasks.values() for name in (task.source, task.target)}
+    used = {name: spec for name, spec in study.corpora.items() if name in names}
+    refuse(
+        "corpora are missing; get them, or choose other tasks with --tasks",
+        [
+            f"corpora.{name}: {spec.path} does not exist. {how_to_get(spec.reader, spec.path)}".strip()
+            for name, spec in used.items()
+            if not spec.path.exists()
+        ],
+    )
+    corpora = {}
+    for name, spec in used.items():
+        with located(f"corpora.{name}"):
+            corpora[name] = read_corpus(spec.reader, spec.path)
+    return corpora
 
 
 def _space(spec: MethodSpec, search: SearchSpec) -> Space:

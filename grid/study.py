@@ -1,6 +1,5 @@
 """The study file's keys. A validated study has every default filled in and every path absolute."""
 
-import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
@@ -23,6 +22,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from grid.download_sources import data_folder
 from search_spaces import SPACES
 from trainables.corpora import READERS
 from trainables.errors import unknown
@@ -91,13 +91,17 @@ class TaskSpec(Section):
     source: Name
     target: Name | None = None
     folds: Annotated[int, Field(ge=2)] | None = None
+    split: Name | None = None
     labels: Labels | None = None
     validation: float = Field(0.2, gt=0, lt=1)
     keep_other_emotions: bool = False
 
     @model_validator(mode="after")
-    def _folds_or_target(self) -> Self:
-        if self.target is None:
+    def _one_kind(self) -> Self:
+        if self.split is not None:
+            if self.folds is not None or self.target is not None:
+                raise ValueError("`split` says what is tested, so it goes with neither `folds` nor `target`")
+        elif self.target is None:
             self.folds = self.folds or DEFAULT_FOLDS
         elif self.folds is not None or self.target == self.source:
             raise ValueError("a task has either `folds` within its source, or another corpus as its `target`")
@@ -194,13 +198,12 @@ class Study(Section):
             given = dict.fromkeys(given)
         if not isinstance(given, dict):
             return given
-        data = Path(os.environ.get("SERGRID_DATA") or "data").expanduser().absolute()
         filled = {}
         for name, entry in given.items():
             defaults = (
                 {"method": name}
                 if info.field_name == "methods"
-                else {"reader": name, "path": data / str(name)}
+                else {"reader": name, "path": data_folder() / str(name)}
             )
             filled[name] = defaults | (entry or {}) if isinstance(entry, dict | None) else entry
         return filled
@@ -231,4 +234,9 @@ class Study(Section):
         for name, task in self.tasks.items():
             _require("corpus", task.source, self.corpora, "tasks", name, "source")
             _require("corpus", task.target or task.source, self.corpora, "tasks", name, "target")
+            if task.split is not None:
+                reader = self.corpora[task.source].reader
+                if not READERS[reader].splits:
+                    raise ValueError(f"tasks.{name}.split: the `{reader}` reader has no splits; use `folds`")
+                _require(f"{reader} split", task.split, READERS[reader].splits, "tasks", name, "split")
         return self

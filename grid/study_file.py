@@ -16,7 +16,12 @@ from trainables.storage import atomic
 HEADER = "# Written by sergrid on every run of this folder: the study, with its defaults filled in.\n"
 
 
-def load_study(source: str | PathLike[str] | Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
+def load_study(
+    source: str | PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    **only: Sequence[str] | None,
+) -> Study:
+    """`only` names the `tasks`, `upstreams` or `methods` to keep. The others need not even be valid."""
     try:
         if isinstance(source, Mapping):
             origin, base, content = "the study", Path.cwd(), {"name": "study", **source}
@@ -31,6 +36,9 @@ def load_study(source: str | PathLike[str] | Mapping[str, Any], overrides: Seque
             content = _with(content, key.strip().split("."), parse_yaml(value, f"--set {key}"), key)
     except FileError as error:
         raise InputError(str(error)) from None
+    for key, names in only.items():
+        if names is not None and isinstance(content.get(key), dict | list):
+            content[key] = _narrowed(content[key], [names] if isinstance(names, str) else names, key)
     try:
         return Study.model_validate(content, context={"base": base})
     except ValidationError as error:
@@ -68,6 +76,17 @@ def _find(source: str | PathLike[str]) -> Path:
     if not path.exists() and not path.suffix:
         raise InputError(f"no such file, and an {unknown('ready study', source, STUDIES)}")
     return path
+
+
+def _narrowed(entries: dict[Any, Any] | list[Any], names: Sequence[str], key: str) -> Any:
+    def name_of(entry: Any) -> str:
+        return str(entry.get("name") or entry.get("model") if isinstance(entry, dict) else entry).strip()
+
+    valid = [name_of(entry) for entry in entries]
+    if strangers := [name for name in names if name not in valid]:
+        raise InputError(f"--{key} chooses among the study's own: {unknown(key[:-1], strangers[0], valid)}")
+    kept = [entry for entry in entries if name_of(entry) in names]
+    return {name: entries[name] for name in kept} if isinstance(entries, dict) else kept
 
 
 def _with(content: Any, keys: list[str], value: Any, whole_key: str) -> Any:

@@ -27,7 +27,7 @@ def test_sound_above_8_khz_is_removed_not_folded_down(tmp_path):
 @pytest.mark.parametrize("samples", [0, 399])
 def test_a_clip_shorter_than_one_window_is_named(tmp_path, samples):
     with pytest.raises(InputError, match=r"short\.wav: too short"):
-        audio.duration(str(write_noise(tmp_path / "short.wav", samples)))
+        audio.duration(audio.Sound(str(write_noise(tmp_path / "short.wav", samples))))
 
 
 def test_one_window_is_enough(tmp_path):
@@ -46,3 +46,22 @@ def test_a_half_copied_file_is_refused(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[:30000])
     with pytest.raises(InputError, match=f"half.{suffix}"):
         audio.load(str(path))
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg"])
+def test_a_span_is_that_part_of_the_file(tmp_path, suffix):
+    path = str(write_noise(tmp_path / f"a.{suffix}", 32000))
+    sound = audio.Sound(path, (1.25, 9.0))
+    assert audio.duration(sound) == 0.75
+    np.testing.assert_allclose(audio.load(sound), audio.load(path)[20000:], atol=1e-4)
+
+
+@pytest.mark.parametrize("span", [(3.0, 4.0), (0.4, 0.1), (0.0, -0.1)])
+def test_a_span_without_audio_is_named(tmp_path, span):
+    with pytest.raises(InputError, match=rf"a\.wav#t={span[0]},{span[1]}: too short"):
+        audio.load(audio.Sound(str(write_noise(tmp_path / "a.wav")), span))
+
+
+def test_a_whole_file_keeps_its_digest_and_each_span_has_its_own():
+    digests = [audio.Sound("a.wav", span).digest("file") for span in (None, (0.0, 1.0), (0.0, 2.0))]
+    assert digests[0] == "file" and len({*digests, audio.Sound("a.wav", (0.0, 1.0)).digest("other")}) == 4

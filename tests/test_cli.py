@@ -16,6 +16,7 @@ from tests.support import (
     assert_refused,
     edited_corpus,
     imports_of,
+    predictions,
     sergrid,
     write_noise,
     write_study,
@@ -126,3 +127,28 @@ def test_the_ui_serves_the_study_on_loopback(study, tmp_path, in_process):
         for each in [*server.children(recursive=True), server]:
             each.kill()
         server.wait()
+
+
+def test_narrowing_needs_nothing_that_it_leaves_out(study, tmp_path, in_process):
+    study["corpora"]["phone"] = {"reader": "csv", "path": "gone.csv"}
+    study["upstreams"] = ["./gone", {"name": "banks", "model": "fbank"}, "fbank"]
+    study |= {"seeds": 1, "methods": study["methods"] | {"probe": {"steps": 1}}}
+    narrowing = ["--tasks", "within", "--upstreams", "fbank, banks", "--methods", "probe"]
+    path = write_study(study, tmp_path / "s.yaml")
+    assert main(["check", str(path), *narrowing]) == 0
+    assert main(["run", str(path), "--out", str(tmp_path / "out"), *narrowing]) == 0
+    ran = predictions(tmp_path / "out").groupby(["task", "upstream", "method"]).groups
+    assert list(ran) == [("within", "banks", "probe"), ("within", "fbank", "probe")]
+
+
+@pytest.mark.parametrize(
+    ("option", "names", "words"),
+    [
+        ("--tasks", "emodb,ravdes", "unknown task 'ravdes'; did you mean 'ravdess'"),
+        ("--upstreams", "hubert-large", "among the study's own: unknown upstream 'hubert-large'"),
+        ("--methods", "", "unknown method ''"),
+    ],
+)
+def test_narrowing_to_what_the_study_lacks(option, names, words, capsys):
+    assert main(["check", "open-benchmark", option, names]) == 2
+    assert words in capsys.readouterr().err

@@ -11,8 +11,8 @@ from trainables.corpora.splits import assign_folds, hold_out
 from trainables.errors import InputError
 
 
-def rows(table):
-    return list(table[["clip", "label", "speaker"]].itertuples(index=False, name=None))
+def rows(corpus):
+    return list(corpus.clips[["clip", "label", "speaker"]].itertuples(index=False, name=None))
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_known_layouts(tmp_path, reader, name, label, speaker):
     ],
 )
 def test_real_corpora_have_their_published_counts(shared, name, clips, speakers, four_classes):
-    table = read_corpus(name, shared / "data" / name)
+    table = read_corpus(name, shared / "data" / name).clips
     assert (len(table), table["speaker"].nunique()) == (clips, speakers)
     assert list(table["label"].value_counts()[["neutral", "happy", "angry", "sad"]]) == four_classes
 
@@ -48,7 +48,7 @@ def test_ravdess_counts_a_mirror_once_and_leaves_out_songs(tmp_path):
     write_noise(tmp_path / "Actor_01/03-01-05-01-02-01-01.wav")
     write_noise(tmp_path / "Actor_01/03-02-05-01-02-01-01.wav", seed=1)
     shutil.copytree(tmp_path / "Actor_01", tmp_path / "audio_speech_actors_01-24/Actor_01")
-    assert list(read_corpus("ravdess", tmp_path)["clip"]) == ["Actor_01/03-01-05-01-02-01-01.wav"]
+    assert list(read_corpus("ravdess", tmp_path).clips["clip"]) == ["Actor_01/03-01-05-01-02-01-01.wav"]
 
 
 def test_two_versions_of_a_corpus_are_not_mixed(tmp_path):

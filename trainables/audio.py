@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import scipy
 import soundfile
 
 from trainables.errors import InputError
+from trainables.storage import fingerprint
 
 SAMPLE_RATE = 16_000
 SHORTEST_SAMPLES = 400  # One 25 ms analysis window.
@@ -18,36 +20,59 @@ STREAMED_BYTES = 0x7FFF0000  # A WAV written to a pipe claims at least this, for
 SUFFIXES = (".wav", ".flac", ".aiff", ".aif", ".ogg", ".opus", ".mp3")  # Lossless first.
 
 
+@dataclass(frozen=True)
+class Sound:
+    """What to load for a clip."""
+
+    path: str
+    span: tuple[float, float] | None = None  # Start and end in seconds. An end past the file's is the file's.
+
+    def __str__(self) -> str:
+        return f"{self.path}#t={self.span[0]},{self.span[1]}" if self.span else self.path
+
+    def digest(self, of_file: str) -> str:
+        """The clip's name in the cache and in run ids."""
+        return fingerprint(of_file, self.span) if self.span else of_file
+
+
 @contextmanager
-def _opened(path: str) -> Iterator[soundfile.SoundFile]:
+def _opened(sound: Sound) -> Iterator[tuple[soundfile.SoundFile, range]]:
+    """The file, and the frames of it that are the sound."""
     try:
-        with soundfile.SoundFile(path) as file:
-            seconds = file.frames / file.samplerate
-            if file.frames * SAMPLE_RATE < SHORTEST_SAMPLES * file.samplerate:
-                raise InputError(f"{path}: too short ({seconds * 1000:.1f} ms; the least is 25 ms)")
+        with soundfile.SoundFile(sound.path) as file:
+            frames = range(file.frames)
+            if sound.span:
+                start, end = (max(0, round(time * file.samplerate)) for time in sound.span)
+                frames = frames[start:end]
+            seconds = len(frames) / file.samplerate
+            if len(frames) * SAMPLE_RATE < SHORTEST_SAMPLES * file.samplerate:
+                raise InputError(f"{sound}: too short ({seconds * 1000:.1f} ms; the least is 25 ms)")
             if seconds > LONGEST_SECONDS:
-                raise InputError(f"{path}: longer than {LONGEST_SECONDS} s, or its header is damaged")
+                raise InputError(f"{sound}: longer than {LONGEST_SECONDS} s, or its header is damaged")
             # libsndfile reads a cut-off WAV without complaint, and says so only in its log.
             cut = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
             if cut and int(cut[2]) < WHOLE_SHARE * int(cut[1]) and int(cut[1]) < STREAMED_BYTES:
-                raise InputError(f"{path}: truncated ({cut[2]} of {cut[1]} bytes)")
-            yield file
+                raise InputError(f"{sound}: truncated ({cut[2]} of {cut[1]} bytes)")
+            yield file, frames
     except soundfile.LibsndfileError as error:
-        raise InputError(f"{path}: not readable as audio ({error.error_string.rstrip('.')})") from None
+        raise InputError(f"{sound}: not readable as audio ({error.error_string.rstrip('.')})") from None
 
 
-def duration(path: str) -> float:
+def duration(sound: Sound) -> float:
     """Seconds, from the header alone."""
-    with _opened(path) as file:
-        return file.frames / file.samplerate
+    with _opened(sound) as (file, frames):
+        return len(frames) / file.samplerate
 
 
-def load(path: str) -> np.ndarray:
-    with _opened(path) as file:
-        wave = file.read(dtype="float32", always_2d=True).mean(axis=1)
-        rate, promised = file.samplerate, file.frames
+def load(sound: Sound | str) -> np.ndarray:
+    """A path stands for its whole file."""
+    with _opened(Sound(sound) if isinstance(sound, str) else sound) as (file, frames):
+        if frames.start:
+            file.seek(frames.start)
+        wave = file.read(len(frames), dtype="float32", always_2d=True).mean(axis=1)
+        rate, promised = file.samplerate, len(frames)
     if len(wave) < WHOLE_SHARE * promised:
-        raise InputError(f"{path}: truncated ({len(wave)} of {promised} samples)")
+        raise InputError(f"{sound}: truncated ({len(wave)} of {promised} samples)")
     if not np.isfinite(wave).all():
-        raise InputError(f"{path}: holds samples that are not finite")
+        raise InputError(f"{sound}: holds samples that are not finite")
     return wave if rate == SAMPLE_RATE else scipy.signal.resample_poly(wave, SAMPLE_RATE, rate)

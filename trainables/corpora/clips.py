@@ -1,55 +1,70 @@
-"""What readers return, and the search for audio that they share."""
+"""What readers return, and how they pair audio with its labels."""
 
-import os
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from trainables.audio import SUFFIXES
-from trainables.errors import InputError, refuse
-from trainables.storage import file_digest
+from trainables.audio import Sound
+from trainables.corpora.files import find_audio
+from trainables.errors import refuse
+
+T = TypeVar("T")
+
+NO_AUDIO = "labelled, but no audio"
+NO_LABEL = "audio, but no label line"
 
 
 @dataclass(frozen=True)
 class Clip:
     clip: str  # The audio's path relative to its corpus.
-    path: str
+    sound: Sound
     label: str
     speaker: str
+    part: str = ""  # The session or partition that the corpus's own splits go by.
+    speaker_known: bool = True  # Otherwise `speaker` only groups clips that may well be one person's.
 
 
-def read_named(root: Path, pattern: str, labels: dict[str, str], example: str) -> list[Clip]:
-    """The clips of a corpus whose file names give the groups `speaker` and `label` of `pattern`.
+@dataclass(frozen=True)
+class Dropped:
+    clip: str
+    why: str
 
-    Audio is matched by stem at any depth, since corpora get transcoded and nested. Of one stem in
-    several formats the lossless one is taken; a mirror's identical copy counts once.
-    """
+
+Found = list[Clip | Dropped]
+
+
+def clip_at(root: Path, file: Path, label: str, speaker: str, part: str = "") -> Clip:
+    return Clip(file.relative_to(root).as_posix(), Sound(str(file)), label, speaker, part)
+
+
+def read_named(
+    root: Path, pattern: str, labels: Mapping[str, str], example: str, misnamed: Mapping[str, str] = {}
+) -> dict[str, Clip]:
+    """By stem, the clips of a corpus whose file names give the groups `speaker` and `label` of `pattern`."""
     name = re.compile(pattern)
-    files = [
-        Path(folder, file)
-        for folder, _, names in os.walk(root, followlinks=True)
-        for file in names
-        if file.lower().endswith(SUFFIXES) and not file.startswith(".")
+
+    def parsed(stem: str) -> tuple[str, str] | None:
+        match = name.fullmatch(stem)
+        return (labels[match["label"]], match["speaker"]) if match and match["label"] in labels else None
+
+    files = find_audio(root, parsed, example, misnamed)
+    return {stem: clip_at(root, file, *said) for stem, (file, said) in files.items()}
+
+
+def by_stem(lines: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """What the label lines say of each clip. A repeated line counts once."""
+    said: dict[str, T] = {}
+    conflicts = [stem for stem, line in lines if said.setdefault(stem, line) != line]
+    refuse("clips have two label lines that differ", conflicts)
+    return said
+
+
+def unpaired(audio: Iterable[str], labelled: Iterable[str]) -> Found:
+    """The stems that only one of the two has."""
+    heard, listed = set(audio), set(labelled)
+    return [
+        *(Dropped(stem, NO_AUDIO) for stem in sorted(listed - heard)),
+        *(Dropped(stem, NO_LABEL) for stem in sorted(heard - listed)),
     ]
-    files.sort(key=lambda file: (SUFFIXES.index(file.suffix.lower()), len(file.parts), file))
-    clips: dict[str, Clip] = {}
-    strays, conflicts = [], []
-    for file in files:
-        match = name.fullmatch(file.stem)
-        if not match or match["label"] not in labels:
-            strays.append(file)
-        elif (first := clips.get(file.stem)) is None:
-            relative = file.relative_to(root).as_posix()
-            clips[file.stem] = Clip(relative, str(file), labels[match["label"]], match["speaker"])
-        elif first.path.endswith(file.suffix) and file_digest(first.path) != file_digest(file):
-            conflicts.append(f"{first.path} and {file}")
-    if not clips:
-        raise InputError(f"no clips under {root}; expected audio laid out like {example}")
-    refuse("clips share a name but not their audio; point `path` at one copy", conflicts)
-    # Elsewhere such a file belongs to something else; beside the clips it may be a renamed one.
-    folders = {Path(clip.path).parent for clip in clips.values()}
-    refuse(
-        f"audio among the clips is not named like {example}; rename or move it",
-        [str(file) for file in strays if file.parent in folders],
-    )
-    return sorted(clips.values(), key=lambda clip: clip.clip)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trainables.corpora.clips import Clip, read_named
+from trainables.corpora.clips import Found, read_named
 
 NAME = r"(?P<speaker>[A-Za-z0-9]+)_(?P<label>[a-z]+)_\d+"
 LABELS = {
@@ -15,6 +15,6 @@ LABELS = {
 }
 
 
-def read(root: Path) -> list[Clip]:
+def read(root: Path) -> Found:
     """nEMO: Polish, 9 speakers."""
-    return read_named(root, NAME, LABELS, example="samples/EB0_anger_10.wav")
+    return list(read_named(root, NAME, LABELS, example="samples/EB0_anger_10.wav").values())

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trainables.corpora.clips import Clip, read_named
+from trainables.corpora.clips import Found, read_named
 
 NAME = r"03-0[12]-(?P<label>\d\d)-\d\d-\d\d-\d\d-(?P<speaker>\d\d)"
 SPEECH = "03-01-"  # The songs, 03-02, are a separate download that unpacks into the same folders.
@@ -18,7 +18,7 @@ LABELS = {
 }
 
 
-def read(root: Path) -> list[Clip]:
+def read(root: Path) -> Found:
     """RAVDESS speech: English, 24 speakers."""
     clips = read_named(root, NAME, LABELS, example="Actor_01/03-01-05-01-02-01-01.wav")
-    return [clip for clip in clips if Path(clip.path).name.startswith(SPEECH)]
+    return [clip for stem, clip in clips.items() if stem.startswith(SPEECH)]

@@ -1,19 +1,62 @@
-"""Speaker-disjoint folds and validation. Neither depends on a seed or on the order of the clips."""
+"""Speaker-disjoint splits. None depends on a seed or on the order of the clips."""
+
+from dataclasses import dataclass
 
 import pandas as pd
 
-from trainables.errors import InputError
+from trainables.errors import InputError, refuse
 from trainables.storage import fingerprint
+
+
+@dataclass(frozen=True)
+class Sides:
+    train: pd.DataFrame
+    test: pd.DataFrame
+    validation: pd.DataFrame | None = None  # If it is given, and not to be held out of `train`.
+
+
+@dataclass(frozen=True)
+class Split:
+    """A corpus's own split, by its clips' `part`. Each of `tests` makes a fold, and leaves `train`."""
+
+    words: str
+    train: tuple[str, ...]
+    tests: tuple[str, ...]
+    validation: tuple[str, ...] = ()
+    overlapping: tuple[str, ...] = ()  # Parts of `train` that were not drawn to avoid the test speakers.
+    published: tuple[int, int] | None = None  # Clips with `labels`: to train or validate on, and to test.
+    labels: tuple[str, ...] = ("neutral", "happy", "angry", "sad")
+
+    def sides(self, clips: pd.DataFrame, tested: str) -> Sides:
+        absent = {*self.train, *self.validation, tested} - set(clips["part"].unique())
+        if absent & {*self.validation, tested}:
+            raise InputError(
+                f"the split needs {', '.join(sorted(absent))}, where no clip has the task's labels"
+            )
+        test = clips[clips["part"] == tested]
+        train = clips[clips["part"].isin(self.train) & (clips["part"] != tested)]
+        heard_in_test = train["speaker"].isin(test["speaker"]) & train["speaker_known"]
+        train = train[~(heard_in_test & train["part"].isin(self.overlapping))]
+        validation = clips[clips["part"].isin(self.validation)]
+        people = pd.concat(
+            [side[side["speaker_known"]].drop_duplicates("speaker") for side in (train, validation, test)]
+        )
+        shared = people[people["speaker"].duplicated(keep=False)].groupby("speaker")["part"]
+        refuse(
+            "speakers are on both sides of the split; remove their label lines from one side",
+            [f"{speaker}, in {' and '.join(parts)}" for speaker, parts in shared],
+        )
+        return Sides(train, test, validation if self.validation else None)
 
 
 def assign_folds(speakers: pd.Series, folds: int) -> pd.Series:
     """Each clip's fold: the speaker with the most clips goes to the emptiest fold, and so on."""
-    sizes = speakers.value_counts()
+    sizes = speakers.value_counts().to_dict()
     if folds > len(sizes):
         raise InputError(f"{folds} folds need {folds} speakers, but there are {len(sizes)}")
     loads = [0] * folds
     fold_of = {}
-    for speaker in sorted(sizes.index, key=lambda speaker: (-sizes[speaker], fingerprint(speaker))):
+    for speaker in sorted(sizes, key=lambda speaker: (-sizes[speaker], fingerprint(speaker))):
         fold_of[speaker] = loads.index(min(loads))
         loads[fold_of[speaker]] += sizes[speaker]
     return speakers.map(fold_of)
@@ -21,14 +64,15 @@ def assign_folds(speakers: pd.Series, folds: int) -> pd.Series:
 
 def hold_out(clips: pd.DataFrame, share: float) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Training and validation clips. A speaker whose leaving would take a class from training stays."""
-    counts = pd.crosstab(clips["speaker"], clips["label"])
+    table = clips.groupby(["speaker", "label"]).size().unstack(fill_value=0)
+    counts = dict(zip(table.index, table.to_numpy(), strict=True))
     wanted = max(1, round(share * len(counts)))
-    remaining = counts.sum()
+    remaining = table.to_numpy().sum(axis=0)
     held: list[str] = []
-    for speaker in sorted(counts.index, key=lambda speaker: fingerprint("validation", speaker)):
-        if len(held) < wanted and (remaining > counts.loc[speaker]).all():
+    for speaker in sorted(counts, key=lambda speaker: fingerprint("validation", speaker)):
+        if len(held) < wanted and (remaining > counts[speaker]).all():
             held.append(speaker)
-            remaining -= counts.loc[speaker]
+            remaining -= counts[speaker]
     if not held:
         raise InputError(
             f"none of the {len(counts)} training speaker(s) can be held out for validation "

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from trainables.corpora.clips import Clip
+from trainables.audio import Sound
+from trainables.corpora.clips import Clip, Found
 from trainables.errors import InputError, refuse
 
 COLUMNS = ["path", "label", "speaker"]
@@ -48,7 +49,7 @@ def _names(line: str) -> list[str]:
     return [cell.strip().lower() for cell in cells]
 
 
-def read(path: Path) -> list[Clip]:
+def read(path: Path) -> Found:
     """Your own table, with the columns path, label and speaker."""
     table = _columns(path)
     table["path"] = table["path"].str.replace("\\", "/")
@@ -61,6 +62,6 @@ def read(path: Path) -> list[Clip]:
         [" and ".join(names) for names in spellings if len(names) > 1],
     )
     return [
-        Clip(name, str(path.parent / name), label, speaker)
+        Clip(name, Sound(str(path.parent / name)), label, speaker)
         for name, label, speaker in table.itertuples(index=False)
     ]

@@ -21,7 +21,7 @@ SHARD_SECONDS = 180
 @dataclass(frozen=True)
 class Recording:
     digest: str
-    path: str
+    sound: audio.Sound
     seconds: float
 
 
@@ -60,7 +60,8 @@ def hidden_states(upstream: Upstream, waves: Sequence[Tensor], device: torch.dev
     """Each clip's [frames, layers, width]. A long clip passes through in equal windows."""
     extractor = _extractor(upstream, device)
     if upstream.normalize:
-        waves = [(wave - wave.mean()) / (wave.var(correction=0) + 1e-7).sqrt() for wave in waves]
+        floor = upstream.variance_floor
+        waves = [(wave - wave.mean()) / (wave.var(correction=0) + floor).sqrt() for wave in waves]
     windows = [wave.tensor_split(math.ceil(len(wave) / WINDOW_SAMPLES)) for wave in waves]
     with torch.inference_mode():
         states = iter(extractor([window for clip in windows for window in clip]))
@@ -68,7 +69,7 @@ def hidden_states(upstream: Upstream, waves: Sequence[Tensor], device: torch.dev
 
 
 def extract(shard: Shard, device: torch.device) -> None:
-    waves = [torch.from_numpy(audio.load(recording.path)) for recording in shard.recordings]
+    waves = [torch.from_numpy(audio.load(recording.sound)) for recording in shard.recordings]
     upstream = shard.forms[0].upstream
     _extractor(upstream, device)  # Loading the model is no part of the cost.
     started = devices.clock(device)
@@ -79,5 +80,5 @@ def extract(shard: Shard, device: torch.device) -> None:
         for recording, clip in zip(shard.recordings, states, strict=True):
             tensors[recording.digest] = features.form.reduce(clip).cpu().contiguous()
             if not tensors[recording.digest].isfinite().all():
-                raise InputError(f"{recording.path}: the upstream's output is not finite")
+                raise InputError(f"{recording.sound}: the upstream's output is not finite")
         features.add(tensors, cost)

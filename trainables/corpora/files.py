@@ -1,0 +1,79 @@
+"""Finding a corpus's files. They are looked for at any depth, since corpora get nested."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from trainables.audio import SUFFIXES
+from trainables.errors import InputError, refuse
+from trainables.storage import file_digest
+
+T = TypeVar("T")
+
+UNFINISHED = ".unfinished"  # Ends the name of a folder that a download is still filling.
+LFS_POINTER = re.compile(rb"version https://git-lfs\S*\s*(?:oid sha256:(\w+))?")
+
+
+def files_under(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Shallow files first. Hidden ones, like the `._` files of macOS, are passed over."""
+    files = [
+        Path(folder, name)
+        for folder, _, names in os.walk(root, followlinks=True)
+        if UNFINISHED not in folder.removeprefix(str(root))
+        for name in names
+        if name.lower().endswith(suffixes) and not name.startswith(".")
+    ]
+    return sorted(files, key=lambda file: (len(file.parts), file.parts))
+
+
+def lfs_pointer(file: Path) -> re.Match[bytes] | None:
+    """A match if the file is Git LFS's stand-in for another. Its group is that file's SHA-256."""
+    small = file.is_file() and file.stat().st_size < 1024
+    return LFS_POINTER.match(file.read_bytes()) if small else None
+
+
+def find_audio(
+    root: Path, parse: Callable[[str], T | None], example: str, misnamed: Mapping[str, str] = {}
+) -> dict[str, tuple[Path, T]]:
+    """By stem, each audio file whose stem `parse` makes sense of, and that sense.
+
+    Stems are matched, since corpora get transcoded. Of one stem in several formats the lossless one
+    is taken; a mirror's identical copy counts once.
+    """
+    found: dict[str, tuple[Path, T]] = {}
+    strays, conflicts = [], []
+    for file in sorted(files_under(root, SUFFIXES), key=lambda file: SUFFIXES.index(file.suffix.lower())):
+        stem = misnamed.get(file.stem, file.stem)
+        if (sense := parse(stem)) is None:
+            strays.append(file)
+        elif stem not in found:
+            found[stem] = file, sense
+        elif (first := found[stem][0]).suffix == file.suffix and file_digest(first) != file_digest(file):
+            conflicts.append(f"{first} and {file}")
+    if not found:
+        raise InputError(f"no clips under {root}; expected audio laid out like {example}")
+    refuse(
+        "files are Git LFS pointers in place of audio; run `git lfs pull`, or use `sergrid download`",
+        [str(file) for file, _ in found.values() if lfs_pointer(file)],
+    )
+    refuse("clips share a name but not their audio; point `path` at one copy", conflicts)
+    # Elsewhere such a file belongs to something else; beside the clips it may be a renamed one.
+    folders = {file.parent for file, _ in found.values()} if strays else set()
+    refuse(
+        f"audio among the clips is not named like {example}; rename or move it",
+        [str(file) for file in strays if file.parent in folders],
+    )
+    return dict(sorted(found.items(), key=lambda entry: str(entry[1][0])))
+
+
+def find_labels(root: Path, *spellings: str) -> Path:
+    """The one label file that has any of these names."""
+    names = tuple(spelling.lower() for spelling in spellings)
+    files = [file for file in files_under(root, names) if file.name.lower() in names]
+    if not files:
+        raise InputError(f"no label file {' or '.join(spellings)} under {root}")
+    if len(set(map(file_digest, files))) > 1:
+        refuse("label files differ; point `path` at one copy", list(map(str, files)))
+    return files[0]
