@@ -6,6 +6,7 @@ import pytest
 from grid.study import SearchSpec, Study, TaskSpec
 from grid.study_file import load_study
 from tests.support import ROOT
+from trainables.corpora import READERS
 from trainables.methods import METHODS
 
 
@@ -23,3 +24,14 @@ def test_every_key_and_setting_is_documented():
     )
     keys = {key for section in (Study, TaskSpec, SearchSpec) for key in section.model_fields}
     assert not (keys | {field.name for method in METHODS.values() for field in fields(method)}) - words
+
+
+def test_every_reader_is_documented_with_its_published_counts():
+    page = (ROOT / "docs/corpora.md").read_text()
+    for name, reader in READERS.items():
+        counts = [
+            reader.published_clips,
+            *(n for split in reader.splits.values() for n in split.published or ()),
+        ]
+        rows = "".join(line for line in page.splitlines() if line.startswith(f"| `{name}`"))
+        assert rows and all(f"{count:,}" in rows for count in counts if count), name
