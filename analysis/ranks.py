@@ -1,16 +1,21 @@
 """Rank statistics as in Atmaja & Sasou 2022. Scores have a row per system and a column per corpus."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import scipy
 
 ALPHA = 0.05
 FEWEST_FOR_A_TEST = 3
+SMALL_EFFECT, LARGE_EFFECT = 0.2, 0.8
+TIE_DIGITS = 10  # Equal scores that were summed in another order still tie.
 
 
 def _comparable(scores: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """All systems on the corpora that have any score, and the systems that have a score on each."""
-    table = scores.set_index("system") if "system" in scores.columns else scores
+    named_in_a_column = "system" in scores.columns and scores.index.name != "system"
+    table = scores.set_index("system") if named_in_a_column else scores
     table = table.astype(float).dropna(axis="columns", how="all").rename_axis("system")
     return table, table.dropna() if len(table.columns) else table.iloc[:0]
 
@@ -21,7 +26,7 @@ def rank(scores: pd.DataFrame) -> pd.DataFrame:
     mean = complete.mean(axis="columns")
     ranks = pd.DataFrame(
         {
-            "mean_rank": complete.rank(ascending=False).mean(axis="columns"),
+            "mean_rank": complete.round(TIE_DIGITS).rank(ascending=False).mean(axis="columns"),
             "mean": mean,
             "std": complete.std(axis="columns"),
             "median": complete.median(axis="columns"),
@@ -33,12 +38,17 @@ def rank(scores: pd.DataFrame) -> pd.DataFrame:
     top = ranks.iloc[0]
     spread = np.sqrt((top["mad"] ** 2 + ranks["mad"] ** 2) / 2)
     ranks["effect_size"] = (top["median"] - ranks["median"]) / spread.where(spread > 0)
+    ranks["effect_class"] = ranks["effect_size"].abs().map(_effect_class, na_action="ignore")
     return ranks.reset_index()
 
 
-def friedman(scores: pd.DataFrame) -> dict[str, object]:
+def _effect_class(size: float) -> str:
+    return "small" if size <= SMALL_EFFECT else "large" if size >= LARGE_EFFECT else "medium"
+
+
+def friedman(scores: pd.DataFrame) -> dict[str, Any]:
     """Friedman's test and Nemenyi's critical difference, or the reason why there is none."""
-    complete = _comparable(scores)[1]
+    complete = _comparable(scores)[1].round(TIE_DIGITS)
     systems, blocks = complete.shape
     p = difference = note = None
     if min(systems, blocks) < FEWEST_FOR_A_TEST:
@@ -59,3 +69,13 @@ def friedman(scores: pd.DataFrame) -> dict[str, object]:
         "blocks": blocks,
         "note": note,
     }
+
+
+def alike(mean_ranks: list[float], critical_difference: float) -> list[tuple[int, int]]:
+    """The first and last index of each longest run of rising mean ranks that Nemenyi's test cannot part."""
+    ends = np.searchsorted(mean_ranks, np.add(mean_ranks, critical_difference), side="right") - 1
+    return [
+        (first, int(last))
+        for first, last in enumerate(ends)
+        if last > first and (first == 0 or last > ends[first - 1])
+    ]

@@ -2,12 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from analysis.ranks import rank
+from analysis.ranks import friedman, rank
+
+if TYPE_CHECKING:
+    from analysis.predictions import TaskPredictions
+    from analysis.uncertainty import Tally
 
 ClassCounts = dict[str, list[int]]  # Label -> [clips recognised, clips].
 
@@ -25,6 +30,16 @@ class Comparison:
     data: dict[str, str] = field(default_factory=dict)  # Task -> words on its clips.
     winners: list[dict] = field(default_factory=list)
     failures: list[dict] = field(default_factory=list)
+    runs: pd.DataFrame | None = None  # As `whole_seeds` gives them.
+    predictions: dict[str, "TaskPredictions"] = field(default_factory=dict)  # By task.
+    why_no_predictions: str = ""
+
+    @cached_property
+    def by_metric(self) -> list["Comparison"]:
+        """This comparison and, of a study, the same by WA."""
+        if self.cells is None:
+            return [self]
+        return [self, replace(self, metric="WA", scores=self.cells["wa"].unstack())]
 
     @cached_property
     def blocks(self) -> pd.DataFrame:
@@ -36,6 +51,28 @@ class Comparison:
     def ranks(self) -> pd.DataFrame:
         return rank(self.blocks)
 
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        return self.ranks.dropna(subset="mean_rank").set_index("system")
+
+    @cached_property
+    def stats(self) -> dict[str, Any]:
+        return friedman(self.blocks)
+
+    @cached_property
+    def ordered(self) -> pd.DataFrame:
+        """The scores, with the best ranked system first."""
+        return self.scores.loc[self.ranks["system"]]
+
+    @cached_property
+    def tallies(self) -> dict[str, "Tally"]:
+        """Of the tasks that have clips enough for intervals and paired tests."""
+        return {task: each.tally for task, each in self.predictions.items() if each.tally}
+
+    def standing(self, task: str) -> pd.Series:
+        """The systems that have a score on a task, best first."""
+        return self.ordered[task].dropna().sort_values(ascending=False, kind="stable")
+
 
 def count_classes(labels: Iterable[str], predicted: Iterable[str]) -> ClassCounts:
     pairs = Counter(zip(labels, predicted, strict=True))
@@ -43,33 +80,52 @@ def count_classes(labels: Iterable[str], predicted: Iterable[str]) -> ClassCount
     return {label: [pairs[label, label], total] for label, total in sorted(totals.items())}
 
 
-def accuracies(*folds: ClassCounts) -> dict[str, float]:
-    """UA over the classes present, and WA, of the folds' pooled predictions, in percent."""
+def _pooled(folds: Iterable[ClassCounts]) -> tuple[Counter[str], Counter[str]]:
     hits: Counter[str] = Counter()
     totals: Counter[str] = Counter()
     for counts in folds:
         for label, (recognised, clips) in counts.items():
             hits[label] += recognised
             totals[label] += clips
+    return hits, totals
+
+
+def recalls(*folds: ClassCounts) -> dict[str, float]:
+    hits, totals = _pooled(folds)
+    return {label: hits[label] / totals[label] for label in totals}
+
+
+def accuracies(*folds: ClassCounts) -> dict[str, float]:
+    """UA over the classes present, and WA, of the folds' pooled predictions, in percent."""
+    hits, totals = _pooled(folds)
     if not totals:
         return {}
-    recalls = [hits[label] / totals[label] for label in totals]
-    return {"ua": 100 * sum(recalls) / len(recalls), "wa": 100 * hits.total() / totals.total()}
+    return {
+        "ua": 100 * sum(recalls(*folds).values()) / len(totals),
+        "wa": 100 * hits.total() / totals.total(),
+    }
+
+
+def whole_seeds(finals: pd.DataFrame) -> pd.DataFrame:
+    """The runs of the seeds whose folds all finished. Some folds alone would be another test set."""
+    finished = finals[finals["status"] == "finished"]
+    return finished[
+        finished.groupby(["system", "task", "seed"])["seed"].transform("size") == finished["folds"]
+    ]
 
 
 def task_scores(finals: pd.DataFrame) -> pd.DataFrame:
-    """By system and task: folds pooled for each seed, then the mean and deviation over the seeds.
-
-    A seed counts only if all its folds finished. Its other folds alone would be another test set.
-    """
-    rows = []
-    for (system, task), runs in finals.groupby(["system", "task"]):
-        finished = runs[runs["status"] == "finished"].groupby("seed")
-        whole = [folds for _, folds in finished if len(folds) == folds["folds"].iloc[0]]
-        seeds = pd.DataFrame([accuracies(*folds["class_counts"]) for folds in whole], columns=["ua", "wa"])
-        seeds = seeds.astype(float)
-        rows.append(
-            {"system": system, "task": task, **seeds.mean(), "ua_std": seeds["ua"].std()}
-            | {"seeds": len(seeds), "seeds_tried": runs["seed"].nunique()}
-        )
-    return pd.DataFrame(rows).set_index(["system", "task"])
+    """By system and task: folds pooled for each whole seed, then the mean and spread over those seeds."""
+    cell = ["system", "task"]
+    pooled = [
+        {"system": system, "task": task, **accuracies(*folds)}
+        for (system, task, _), folds in whole_seeds(finals).groupby([*cell, "seed"])["class_counts"]
+    ]
+    seeds = pd.DataFrame(pooled, columns=[*cell, "ua", "wa"]).astype({"ua": float, "wa": float}).groupby(cell)
+    spread = seeds.agg(["mean", "std", "min", "max"])
+    spread.columns = [f"{metric}_{name}".removesuffix("_mean") for metric, name in spread.columns]
+    tried = finals.assign(failed=finals["status"] == "failed").groupby(cell)
+    counts = tried.agg(seeds_tried=("seed", "nunique"), failed_runs=("failed", "sum"))
+    return spread.reindex(counts.index).assign(
+        seeds=seeds.size().reindex(counts.index, fill_value=0), **counts
+    )

@@ -10,7 +10,7 @@ os.environ.setdefault("MLFLOW_DISABLE_AGENT_HINT", "true")
 os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
 
 from mlflow import MlflowClient, MlflowException, entities
-from sqlalchemy import URL
+from sqlalchemy import URL, make_url
 
 from analysis.errors import SourceError
 
@@ -20,6 +20,8 @@ DATABASE = "mlflow.db"
 FORMAT = "1"
 FORMAT_TAG = "sergrid.format"
 DESCRIPTION_TAG = "mlflow.note.content"
+# Of runs, in JSON. They are apart because a tag holds only 8,000 characters.
+DETAILS_TAG, MODEL_TAG, COST_TAG = "sergrid.details", "sergrid.model", "sergrid.cost"
 PAGE = 10_000
 
 
@@ -31,6 +33,11 @@ def folder_uri(folder: Path) -> str:
     if not (folder / DATABASE).is_file():
         raise SourceError(f"{folder} is not a study's folder: it has no {DATABASE}")
     return sqlite_uri(folder / DATABASE)
+
+
+def folder_of(uri: str) -> Path | None:
+    """Where the database lies, unless it is a server's."""
+    return Path(make_url(uri).database or "").parent if uri.startswith("sqlite:") else None
 
 
 def studies(client: MlflowClient) -> list[entities.Experiment]:

@@ -13,14 +13,14 @@ SUMMARIES = {"total", "sum", "mean", "average", "avg", "median", "rank"}
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def csv_text(table: pd.DataFrame) -> str:
     def as_text(cell: object) -> object:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
-    safe = table.copy()
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = table[name].map(as_text)
-    safe.to_csv(path, index=False)
+    safe = table.set_axis(range(table.shape[1]), axis="columns")  # A user's name may repeat a column's.
+    for number in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[number] = safe[number].map(as_text)
+    return safe.to_csv(index=False, header=list(map(as_text, table.columns)), lineterminator="\n")
 
 
 def read_scores(path: Path) -> pd.DataFrame:

@@ -2,13 +2,15 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from analysis import store
 from analysis.errors import SourceError
-from analysis.scores import Comparison, task_scores
+from analysis.predictions import read_predictions
+from analysis.scores import Comparison, task_scores, whole_seeds
 
 CELL = ["task", "upstream", "method", "fold"]
 RESULT_COLUMNS = [
@@ -27,6 +29,7 @@ RESULT_COLUMNS = [
 TRIAL_COLUMNS = [*CELL, "trial", "objective"]
 TRIAL_DETAILS = ["validation_ua", "target_information", "collapsed", "winner", "seconds", "status", "error"]
 OTHER_COLUMNS = ["kind", "system", "target", "data", "folds", "class_counts", "searched"]
+OTHER_COLUMNS += ["algorithm", "model", "protocol", "layer_weights", "cost"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,18 @@ class TrackedStudy:
     description: str
     finals: pd.DataFrame
     searched: pd.DataFrame
+    folder: Path | None  # Of MLflow's database.
+
+    @classmethod
+    def of(
+        cls, name: str, description: str, runs: list[dict[str, Any]], folder: Path | None
+    ) -> "TrackedStudy":
+        columns = list(dict.fromkeys(RESULT_COLUMNS + TRIAL_COLUMNS + TRIAL_DETAILS + OTHER_COLUMNS))
+        table = pd.DataFrame(runs, columns=columns)
+        table = table.astype({"fold": int, "seed": int, "folds": int, "trial": "Int64", "winner": bool})
+        table = table.sort_values([*CELL, "seed", "trial"])
+        finals, trials = (table[table["kind"] == kind].reset_index(drop=True) for kind in ("final", "trial"))
+        return cls(name, description, finals, trials, folder)
 
     @property
     def results(self) -> pd.DataFrame:
@@ -51,6 +66,12 @@ class TrackedStudy:
         cells = task_scores(self.finals)
         tasks = self.finals.groupby("task")[["target", "data"]].first()
         runs = pd.concat([self.searched, self.finals])
+        whole = whole_seeds(self.finals)
+        scored = whole.dropna(subset="ua")
+        try:
+            predictions, why_not = read_predictions(self.folder, scored) if len(scored) else {}, ""
+        except SourceError as error:
+            predictions, why_not = {}, str(error)
         return Comparison(
             title=self.name,
             description=self.description,
@@ -61,6 +82,9 @@ class TrackedStudy:
             data=tasks["data"].to_dict(),
             winners=self.searched[self.searched["winner"]].to_dict("records"),
             failures=runs[runs["status"] == "failed"].to_dict("records"),
+            runs=whole,
+            predictions=predictions,
+            why_no_predictions=why_not,
         )
 
 
@@ -77,12 +101,8 @@ def read_study(uri: str, name: str | None = None) -> TrackedStudy:
         runs = store.all_runs(client, study.experiment_id, "tags.current = 'true'")
     except store.MlflowException as error:
         raise SourceError(f"cannot read MLflow: {error.message.splitlines()[0]}") from None
-    columns = list(dict.fromkeys(RESULT_COLUMNS + TRIAL_COLUMNS + TRIAL_DETAILS + OTHER_COLUMNS))
-    table = pd.DataFrame([_row(run) for run in runs if run.info.status != "RUNNING"], columns=columns)
-    table = table.astype({"fold": int, "seed": int, "folds": int, "trial": "Int64", "winner": bool})
-    table = table.sort_values([*CELL, "seed", "trial"])
-    finals, trials = (table[table["kind"] == kind].reset_index(drop=True) for kind in ("final", "trial"))
-    return TrackedStudy(study.name, study.tags.get(store.DESCRIPTION_TAG, ""), finals, trials)
+    rows = [_row(run) for run in runs if run.info.status != "RUNNING"]
+    return TrackedStudy.of(study.name, study.tags.get(store.DESCRIPTION_TAG, ""), rows, store.folder_of(uri))
 
 
 def _row(run: store.entities.Run) -> dict[str, Any]:
@@ -90,7 +110,10 @@ def _row(run: store.entities.Run) -> dict[str, Any]:
     return {
         **tags,
         **run.data.metrics,
-        **json.loads(tags["sergrid.details"]),
+        **json.loads(tags[store.DETAILS_TAG]),
+        **json.loads(tags.get(store.MODEL_TAG, "{}")),
+        "cost": json.loads(tags.get(store.COST_TAG, "null")),
+        "algorithm": run.data.params.get("algorithm"),
         "status": run.info.status.lower(),
         "trial": int(tags["trial"]) if "trial" in tags else None,
         "winner": tags.get("winner") == "true",

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable
+from functools import cache
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
+from analysis.predictions import FILE as PREDICTIONS
 from analysis.report import write_report
-from analysis.tables import write_csv
+from analysis.tables import csv_text
 from analysis.tracked import TrackedStudy, read_study
 from grid import terminal
 from grid.folder import StudyFolder
@@ -21,6 +23,7 @@ from grid.study import Study
 from grid.study_file import save_study
 from grid.tracking import Tracker
 from trainables.features import checkpoints
+from trainables.features.cache import Features
 from trainables.features.extract import Shard
 from trainables.storage import atomic
 
@@ -41,16 +44,17 @@ def run_study(study: Study, out: str | PathLike[str] | None, address: str | None
         terminal.show_plan(plan)
         save_study(study, folder.path / "study.yaml")
         tracker = Tracker(folder.path, study.name, study.description)
+        cost_of = cache(Features.cost)  # It reads every shard's header, and is final once all are extracted.
 
         def sync() -> None:
-            tracker.sync(map(record_of, ledger.outcomes()))
+            tracker.sync(record_of(each, cost_of(each.cell.features)) for each in ledger.outcomes())
 
-        sync()
         if unfinished:
+            tracker.sync(record_of(each, cost=None) for each in ledger.outcomes())
             _compute(study, address, ledger, shards, _now_and_then(sync))
-            sync()
         else:
             terminal.say("All are finished already.", terminal.err)
+        sync()
         tracked = read_study(tracker.uri)
         _write_tables(folder.path, tracked, predictions(ledger.outcomes()))
         comparison = tracked.comparison()
@@ -105,6 +109,6 @@ def _now_and_then(action: Callable[[], None]) -> Callable[[], None]:
 def _write_tables(folder: Path, tracked: TrackedStudy, predicted: pd.DataFrame) -> None:
     for name, table in (("results.csv", tracked.results), ("trials.csv", tracked.trials)):
         with atomic(folder / name) as scratch:
-            write_csv(table, scratch)
-    with atomic(folder / "predictions.parquet") as scratch:
+            scratch.write_bytes(csv_text(table).encode())
+    with atomic(folder / PREDICTIONS) as scratch:
         predicted.to_parquet(scratch, index=False)

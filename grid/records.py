@@ -7,13 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from analysis import store
+from analysis.predictions import COLUMNS
 from analysis.scores import accuracies, count_classes
 from grid.ledger import Outcome
 from grid.selection import judge
+from trainables.features.cache import Cost
 from trainables.results import Result
 from trainables.storage import fingerprint
 
-PREDICTION_COLUMNS = ["task", "upstream", "method", "fold", "seed", "clip", "speaker", "label", "predicted"]
 LONGEST_ERROR = 2000
 
 
@@ -27,7 +29,8 @@ class Record:
     result: Result
 
 
-def record_of(outcome: Outcome) -> Record:
+def record_of(outcome: Outcome, cost: Cost | None) -> Record:
+    """Without a `cost`, a run keeps the one that it has, which so outlives the feature cache."""
     cell, run, result, trial = outcome.cell, outcome.run, outcome.result, outcome.trial
     system = f"{cell.upstream} + {cell.name}"
     tags: dict[str, Any] = {
@@ -62,7 +65,11 @@ def record_of(outcome: Outcome) -> Record:
     else:
         step = f"seed {run.seed}"
         tags["data"] = cell.task.summary
-    tags["sergrid.details"] = json.dumps(details, ensure_ascii=False)
+        weights = [round(weight, 6) for weight in result.layer_weights]
+        model = {"model": cell.model, "protocol": cell.task.protocol, "layer_weights": weights}
+        tags[store.MODEL_TAG] = json.dumps(model, ensure_ascii=False)
+        tags[store.COST_TAG] = json.dumps(asdict(cost)) if cost else ""
+    tags[store.DETAILS_TAG] = json.dumps(details, ensure_ascii=False)
     return Record(
         key=fingerprint(cell.coordinates, step, run.id, details.get("class_counts"), result.error),
         name=f"{cell.task.name} · {system} · fold {cell.fold.number} · {step}",
@@ -87,5 +94,5 @@ def predictions(outcomes: Iterable[Outcome]) -> pd.DataFrame:
                 **{f"p_{label}": target[fold.test["row"], index] for index, label in enumerate(task.labels)},
             }
             tables.append(pd.DataFrame(columns))
-    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=PREDICTION_COLUMNS)
+    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
     return table.assign(**{name: table[name].mask(table[name] == "") for name in ("speaker", "label")})

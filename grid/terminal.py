@@ -14,8 +14,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from analysis.report import cell_text, figure, run_text
 from analysis.scores import Comparison
+from analysis.wording import cell_text, figure, gaps, run_text
 
 if TYPE_CHECKING:
     from grid.plan import Plan
@@ -102,6 +102,8 @@ def show_comparison(comparison: Comparison) -> None:
         header, *rows = zip(*table, strict=True)
         show_table(header, rows)
     say()
+    for sentence in gaps(comparison):
+        say(sentence)
     for run in comparison.failures[:LISTED_FAILURES]:
         say(
             f"Failed: {run['task']}, {run['system']}, fold {run['fold']}, {run_text(run)}: {run['error']}",

@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import rankdata
+from scipy.stats import chi2, rankdata, tstd
 from sklearn.metrics import accuracy_score, recall_score
 
 import analysis
+from analysis.published import published_scores
+from analysis.ranks import alike
 from analysis.scores import Comparison, accuracies, count_classes, task_scores
 from analysis.tables import read_scores
 from grid.cli import main
@@ -50,6 +52,55 @@ def test_mean_ranks_agree_with_scipy_on_ties(seed, systems, corpora):
     np.testing.assert_allclose(
         ranks.sort_values("system")["mean_rank"], rankdata(-scores, axis=0).mean(axis=1)
     )
+
+
+@given(st.integers(0, 10**6), st.integers(3, 8), st.integers(3, 6))
+def test_the_statistics_follow_their_definitions_on_ties(seed, systems, corpora):
+    scores = np.random.default_rng(seed).integers(4, size=(systems, corpora))
+    ranks = analysis.rank(pd.DataFrame(scores))
+    ordered = scores[ranks["system"]]
+    mad = np.abs(ordered - ordered.mean(axis=1, keepdims=True)).mean(axis=1)
+    expected = [ordered.mean(axis=1), tstd(ordered, axis=1), np.median(ordered, axis=1), mad]
+    np.testing.assert_allclose(ranks[["mean", "std", "median", "mad"]].T, expected)
+
+    # Friedman's statistic in a form that needs no separate correction for ties.
+    centred = rankdata(scores, axis=0) - (systems + 1) / 2
+    statistic = (systems - 1) * (centred.sum(axis=1) ** 2).sum() / (centred**2).sum()
+    result = analysis.friedman(pd.DataFrame(scores))
+    assert result["friedman_p"] == pytest.approx(chi2.sf(statistic, systems - 1))
+    tabled = {3: 2.343, 4: 2.569, 5: 2.728, 6: 2.850, 7: 2.949, 8: 3.031}[systems]
+    difference = tabled * np.sqrt(systems * (systems + 1) / (6 * corpora))
+    assert result["critical_difference"] == pytest.approx(difference, rel=1e-3)
+
+
+@pytest.mark.parametrize("scores", [np.ones((3, 3)), np.eye(2, 5), np.eye(5, 2)])
+def test_no_p_value_for_too_few_scores_or_only_ties(scores):
+    result = analysis.friedman(pd.DataFrame(scores))
+    assert result["note"] and result["friedman_p"] is None and result["critical_difference"] is None
+
+
+def test_rounding_errors_break_no_tie():
+    assert list(analysis.rank(pd.DataFrame([0.1 + 0.2, 0.3]))["mean_rank"]) == [1.5, 1.5]
+
+
+def test_effect_sizes_are_classed_at_their_bounds():
+    ranks = analysis.rank(pd.DataFrame([[15 - behind, 5 - behind] for behind in (0, 1, 2, 4)]))
+    assert list(ranks["effect_size"]) == [0, 0.2, 0.4, 0.8]
+    assert list(ranks["effect_class"]) == ["small", "small", "medium", "large"]
+
+
+def test_bars_join_only_the_longest_runs_of_close_ranks():
+    assert alike([1, 1.5, 2, 2.5, 5, 7, 7], critical_difference=1) == [(0, 2), (1, 3), (5, 6)]
+
+
+@pytest.mark.parametrize("metric", ["ua", "wa"])
+def test_the_packaged_scores_are_the_published_ones(shared, metric):
+    def letters(name):
+        return "".join(filter(str.isalnum, name.lower().replace("+", "plus").replace("2.0", "2")))
+
+    expected = read_scores(shared / f"reference/atmaja-2022-{metric}.csv")
+    expected = expected.rename(index=letters, columns=str.lower).stack()
+    assert published_scores()[metric].rename(letters, level="model").to_dict() == expected.to_dict()
 
 
 def test_a_missing_score_is_not_ranked_as_zero():

@@ -13,11 +13,21 @@ from analysis import store
 from grid.cli import main
 from grid.folder import StudyFolder
 from grid.runtime import worker
-from tests.support import edited_corpus, predictions, tracked, trials, write_noise, write_study
+from tests.invented import undrawn  # noqa: F401
+from tests.support import (
+    edited_corpus,
+    predictions,
+    tiny_checkpoint,
+    tracked,
+    trials,
+    write_noise,
+    write_study,
+)
+from trainables.features.cache import Features
 from trainables.features.extract import Shard
 from trainables.runs import Run
 
-pytestmark = pytest.mark.usefixtures("in_process")
+pytestmark = pytest.mark.usefixtures("in_process", "undrawn")
 FINALS, TRIALS = 3 * 2 * 2, 3 * 4
 
 
@@ -193,6 +203,30 @@ def test_report_reads_a_folder_and_a_uri(study, tmp_path):
         assert main(["report", str(source), "--out", str(tmp_path / str(number))]) == 0
         for name in ("index.html", "ranks.csv", "stats.json"):
             assert (tmp_path / str(number) / name).read_text() == (tmp_path / "s/report" / name).read_text()
+
+
+def test_the_model_and_its_cost_are_tracked_and_outlive_the_cache(study, tmp_path, monkeypatch):
+    monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "cache"))
+    tiny_checkpoint(tmp_path / "tiny", "hubert")
+    study |= {"upstreams": [str(tmp_path / "tiny")], "methods": {"probe": study["methods"]["probe"]}}
+    asked, cost = [], Features.cost
+    monkeypatch.setattr(Features, "cost", lambda features: asked.append(features) or cost(features))
+    out = tmp_path / "out"
+    results = grid.run(study, out=out)
+    [features] = asked
+    timed = cost(features)
+    shutil.rmtree(tmp_path / "cache")
+    grid.run(study, out=out)
+    assert len(tracked(out)) == len(results)
+
+    [row] = pd.read_csv(out / "report/tables/cost.csv").itertuples()
+    assert row.hardware == timed.hardware
+    assert row.seconds_per_hour == pytest.approx(3600 * timed.seconds / timed.audio_seconds)
+    stored = [StudyFolder(out).results.load(run) for run in results.query("task == 'within'")["run_id"]]
+    weights = pd.read_csv(out / "report/tables/layer-weights.csv").query("task == 'within'")["percent"]
+    np.testing.assert_allclose(
+        weights, 100 * np.mean([run.layer_weights for run in stored], axis=0), atol=1e-3
+    )
 
 
 def test_a_users_files_are_not_overwritten(study, tmp_path):

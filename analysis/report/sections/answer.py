@@ -1,0 +1,67 @@
+"""What wins, and what cannot be told, in plain words."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from analysis.ranks import ALPHA
+from analysis.report.exhibits import Content
+from analysis.scores import Comparison
+from analysis.wording import gaps
+
+TITLE = "The answer"
+
+
+def gather(comparison: Comparison) -> Content:
+    ranked, stats = comparison.ranked, comparison.stats
+    differ = stats["friedman_p"] is not None and stats["friedman_p"] < ALPHA
+    leaders = _leaders(comparison)
+    behind = (ranked["mean_rank"] - ranked["mean_rank"].min()).drop(leaders)
+    beaten = behind > (stats["critical_difference"] if differ else np.inf)
+    scored = [task for task in comparison.scores if len(comparison.standing(task))]
+    return {
+        "leaders": leaders,
+        "differ": differ,
+        "beaten": list(behind.index[beaten]),
+        "close": list(behind.index[~beaten]),
+        "other_leaders": {view.metric: _leaders(view) for view in comparison.by_metric[1:]},
+        "tasks": [_on_task(comparison, task) for task in scored],
+        "by_clip": [task for task, tally in comparison.tallies.items() if tally.unit == "clip"],
+        "one_seed": comparison.cells is not None and (comparison.cells["seeds"] == 1).any(),
+        "gaps": gaps(comparison),
+        "classes": _classes(comparison),
+    }
+
+
+def _best(scores: pd.Series) -> list[str]:
+    return list(scores.index[np.isclose(scores, scores.max(), rtol=1e-12, atol=0)])
+
+
+def _leaders(view: Comparison) -> list[str]:
+    return _best(-view.ranked["mean_rank"])
+
+
+def _on_task(comparison: Comparison, task: str) -> dict[str, Any]:
+    standing = comparison.standing(task)
+    best = _best(standing)
+    facts = {"name": task, "best": best, "score": standing.iloc[0], "others": len(standing) - len(best)}
+    if comparison.cells is None or not (tally := comparison.tallies.get(task)):
+        return facts | {"interval": None, "close": None, "seeds_overlap": False}
+    p = tally.versus(comparison.metric, best[0])["p_holm"][standing.index.drop(best)]
+    seeds = comparison.cells.xs(task, level="task")
+    return facts | {
+        "interval": tally.intervals.loc[comparison.metric, best[0]],
+        "close": list(p.index[p >= ALPHA]),
+        "seeds_overlap": seeds["ua_max"][p.index[p < ALPHA]].max() >= seeds["ua_min"][best[0]],
+    }
+
+
+def _classes(comparison: Comparison) -> dict[tuple[str, ...], list[str]]:
+    """The tasks that score each set of classes."""
+    tasks: dict[tuple[str, ...], list[str]] = {}
+    if comparison.runs is not None:
+        for task, counts in comparison.runs.groupby("task")["class_counts"]:
+            tasks.setdefault(tuple(sorted(set().union(*counts))), []).append(task)
+    tasks.pop((), None)
+    return tasks

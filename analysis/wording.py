@@ -1,0 +1,63 @@
+"""Numbers and gaps as text, the same in the terminal and in the report."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from analysis.scores import Comparison
+
+
+def figure(value: float, digits: int = 1) -> str:
+    return "–" if pd.isna(value) else f"{value:.{digits}f}"
+
+
+def p_value(p: float) -> str:
+    return "< 1e-99" if p < 1e-99 else f"{p:.3g}"
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def listing(names: Iterable[str], most: int = 5) -> str:
+    words = list(names)
+    if len(words) > most + 1:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
+
+
+def cell_text(comparison: Comparison, system: str, task: str) -> str:
+    """A score with its deviation over seeds, or why there is none."""
+    if comparison.cells is None:
+        return figure(comparison.scores.at[system, task], 2)
+    if (system, task) not in comparison.cells.index:
+        return "not run"
+    cell, metric = comparison.cells.loc[system, task], comparison.metric.lower()
+    if pd.isna(cell[metric]):
+        return "no labels" if cell["seeds"] else "failed" if cell["failed_runs"] else "incomplete"
+    text = figure(cell[metric]) + (f" ± {figure(cell[f'{metric}_std'])}" if cell["seeds"] > 1 else "")
+    if cell["seeds"] < cell["seeds_tried"]:
+        text += f" ({cell['seeds']:.0f} of {cell['seeds_tried']:.0f} seeds)"
+    return text
+
+
+def run_text(run: dict) -> str:
+    return f"trial {run['trial']}" if run["kind"] == "trial" else f"seed {run['seed']}"
+
+
+def gaps(comparison: Comparison) -> list[str]:
+    """A sentence for each reason why tasks or systems are left out of the ranks."""
+    scores = comparison.scores
+    unscored = [task for task in scores if scores[task].isna().all()]
+    reasons: dict[str, list[str]] = {}
+    for task in unscored:
+        states = {cell_text(comparison, system, task) for system in scores.index}
+        if "no labels" in states:
+            reason = "There are no test labels for"
+        else:
+            reason = "Every system failed on" if states == {"failed"} else "No system has a score on"
+        reasons.setdefault(reason, []).append(task)
+    sentences = [f"{why} {listing(tasks)}, which the ranks leave out." for why, tasks in reasons.items()]
+    if lacking := list(scores.index[scores.drop(columns=unscored).isna().any(axis="columns")]):
+        sentences.append(f"Not ranked, for lack of a score on some task: {listing(lacking)}.")
+    return sentences
