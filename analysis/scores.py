@@ -44,7 +44,7 @@ class Comparison:
     @cached_property
     def blocks(self) -> pd.DataFrame:
         """A column per tested corpus: tasks that share their test clips are not independent evidence."""
-        scored = self.scores.dropna(axis="columns", how="all")
+        scored = self.scores.dropna(axis="columns", how="all").rename_axis(index="system")
         return scored.T.groupby(lambda task: self.corpus_of.get(task, task), sort=False).mean(skipna=False).T
 
     @cached_property

@@ -113,6 +113,10 @@ def test_a_missing_score_is_not_ranked_as_zero():
     assert analysis.friedman(scores)["friedman_p"] is None
 
 
+def test_a_task_may_be_named_system():
+    assert list(Comparison("", pd.DataFrame({"system": [1, 2]}, ["a", "b"])).ranked.index) == ["b", "a"]
+
+
 def test_tasks_that_test_on_one_corpus_are_one_block():
     scores = pd.DataFrame({"a": [10, 1], "b-to-a": [20, None], "b": [30, 3]})
     blocks = Comparison("", scores, corpus_of={"b-to-a": "a"}).blocks

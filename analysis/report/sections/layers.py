@@ -27,7 +27,7 @@ def gather(comparison: Comparison) -> Content:
     if comparison.runs is None:
         return None
     if len(comparison.runs) and comparison.runs["layer_weights"].isna().all():
-        return "MLflow has none for these runs. Running the study again adds them, and repeats no run."
+        return "Running the study again adds to MLflow any that were learned, and repeats no run."
     rows = [
         (system, task, layer, 100 * weight)
         for (system, task), runs in comparison.runs.dropna(subset="layer_weights").groupby(["system", "task"])
