@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 import soundfile
 import torch
+from safetensors.torch import load_file
 
 from trainables.features.cache import Features
 from trainables.features.upstreams import Upstream
 from trainables.problem import Labelled, Problem
+from trainables.results import ResultStore
+from trainables.runs import execute
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -125,3 +128,13 @@ def synthetic(root, form, shift=0.0, clips=120, layers=3, width=24):
 
     splits = [(part(0, 3), part(3, 4), part(4, 6)), (part(2, 6), part(1, 2), part(0, 1))]
     return features, [(Problem(3, train, held, test.clips), test.labels) for train, held, test in splits]
+
+
+def finish(run, folder, device):
+    execute([run], ResultStore(folder), device)
+    return ResultStore(folder).load(run.id)
+
+
+def stored_weights(run, folder):
+    stored = load_file(ResultStore(folder).path(run.id))
+    return {name.removeprefix("model."): stored[name] for name in stored if name.startswith("model.")}

@@ -3,17 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 
-from tests.support import synthetic
+from tests.support import finish, stored_weights, synthetic
 from trainables.features.cache import Features
 from trainables.features.upstreams import resolve
-from trainables.methods import Probe, Sot, Source
+from trainables.methods import Adabn, Auto, Coral, Dasl, Dat, Linear, Probe, Sot, Source, Standardize
 from trainables.metrics import unweighted_accuracy
 from trainables.networks import replay
 from trainables.problem import Labelled, Problem
 from trainables.results import ResultStore
-from trainables.runs import Run, execute
+from trainables.runs import Run
 
 SMALL = {"channels": 20, "embedding": 8, "steps": 60, "lr": 0.01, "crop_seconds": 1}
 METHODS = {
@@ -21,16 +20,15 @@ METHODS = {
     "source": Source(encoder="mlp", layers=1, **SMALL),
     "sot-mlp": Sot(encoder="mlp", layers="learned", **SMALL),
     "sot-ecapa": Sot(**SMALL),
+    "adabn-ecapa": Adabn(**SMALL),
+    "dat": Dat(encoder="mlp", **SMALL),
+    "dasl": Dasl(encoder="mlp", adabn=True, **SMALL),
 }
-every_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+CLOSED_FORM = {method.name: method() for method in (Linear, Standardize, Coral, Auto)}
+every_trained_method = pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
 
 
-def finish(run, folder, device):
-    execute([run], ResultStore(folder), device)
-    return ResultStore(folder).load(run.id)
-
-
-@every_method
+@pytest.mark.parametrize("method", (METHODS | CLOSED_FORM).values(), ids=METHODS | CLOSED_FORM)
 def test_a_run_learns_repeats_exactly_and_stores_its_model(tmp_path, method, device):
     features, [(problem, truth), _] = synthetic(tmp_path, method.form)
     run = Run(method, features, problem, seed=1)
@@ -38,11 +36,10 @@ def test_a_run_learns_repeats_exactly_and_stores_its_model(tmp_path, method, dev
     assert unweighted_accuracy(truth, target) > 85
 
     other_seed = finish(replace(run, seed=2), tmp_path, device).probabilities["target"]
-    assert not np.array_equal(other_seed, target)
+    assert np.array_equal(other_seed, target) == (method.name in CLOSED_FORM)
     assert np.array_equal(finish(run, tmp_path / "again", device).probabilities["target"], target)
 
-    stored = load_file(ResultStore(tmp_path).path(run.id))
-    weights = {name.removeprefix("model."): stored[name] for name in stored if name.startswith("model.")}
+    weights = stored_weights(run, tmp_path)
     few = problem.target[::7]
     np.testing.assert_allclose(
         method.predict(weights, method.inputs(features, few, device), few),
@@ -51,7 +48,7 @@ def test_a_run_learns_repeats_exactly_and_stores_its_model(tmp_path, method, dev
     )
 
 
-@every_method
+@every_trained_method
 def test_graphs_replay_what_eager_steps_compute(tmp_path, method, monkeypatch):
     if not torch.cuda.is_available():
         pytest.skip("needs a GPU")

@@ -24,9 +24,12 @@ SOT = Sot(embedding=WIDTH, alpha=0.3, beta=0.5, b=1.1, scale=4, eta=0.7, mu=0.4)
 def terms_of(sot, values, labels):
     """Values are [view, clip, embedding then logits]."""
     torch.manual_seed(0)
-    objective = sot.objective().double()
+    objective = sot.objective(CLASSES).double()
     batch = Encoded(
-        values[..., : sot.embedding].unbind(), values[..., sot.embedding :].unbind(), torch.tensor(labels)
+        values[..., : sot.embedding].unbind(),
+        values[..., sot.embedding :].unbind(),
+        torch.tensor(labels),
+        torch.ones(()),
     )
     return objective(batch, on_host), objective
 

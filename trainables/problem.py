@@ -8,6 +8,7 @@ from trainables.storage import fingerprint
 
 Curves = dict[str, list[tuple[int, float]]]
 Progress = Callable[[float], None]  # Told the share of the work that is done.
+UNKNOWN_SPEAKER = -1
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,20 @@ class Problem:
     train: Labelled
     validation: Labelled
     target: tuple[str, ...]
+    target_speakers: tuple[int, ...] = ()  # Numbered as they first appear in `target`.
+    unseen: tuple[str, ...] = ()  # Predicted after `target`, but not adapted on.
+
+    @property
+    def source(self) -> Labelled:
+        """The training clips, then the validation clips."""
+        return Labelled(self.train.clips + self.validation.clips, self.train.labels + self.validation.labels)
 
     @cached_property
     def clips(self) -> frozenset[str]:
-        return frozenset(self.train.clips + self.validation.clips + self.target)
+        return frozenset(self.source.clips + self.target + self.unseen)
 
     @cached_property
     def key(self) -> str:
-        return fingerprint(self.classes, vars(self.train), vars(self.validation), self.target)
+        """Without the speakers, which are part of a run only if its method reads them."""
+        unseen = [self.unseen] if self.unseen else []
+        return fingerprint(self.classes, vars(self.train), vars(self.validation), self.target, *unseen)

@@ -13,7 +13,7 @@ from trainables.problem import Curves
 from trainables.storage import atomic
 
 FORMAT = "1"
-MODEL_PREFIX = "model."
+MODEL_PREFIX, VIEW_PREFIX = "model.", "view."
 LAYER_LOGITS = MODEL_PREFIX + "layer_logits"
 
 
@@ -25,6 +25,7 @@ class Result:
     error: str = ""
     curves: Curves = field(default_factory=dict)
     probabilities: dict[str, np.ndarray] = field(default_factory=dict)  # Of `validation` and `target`.
+    views: dict[str, np.ndarray] = field(default_factory=dict)  # See `trainables.views`.
     layer_weights: tuple[float, ...] = ()  # Read from the stored model, if it learned a mix of layers.
 
 
@@ -38,6 +39,7 @@ class ResultStore:
     def save(self, run_id: str, result: Result, weights: dict[str, np.ndarray]) -> None:
         facts = {name: getattr(result, name) for name in ("started", "seconds", "device", "error", "curves")}
         arrays = result.probabilities | {MODEL_PREFIX + name: array for name, array in weights.items()}
+        arrays |= {VIEW_PREFIX + name: array for name, array in result.views.items()}
         with atomic(self.path(run_id)) as scratch:
             scratch.write_bytes(save(arrays, metadata={"format": FORMAT, "result": json.dumps(facts)}))
 
@@ -45,12 +47,17 @@ class ResultStore:
         """None if the run has not finished, or if its file is torn."""
         try:
             with safe_open(self.path(run_id), framework="numpy") as file:
-                names = [name for name in file.offset_keys() if not name.startswith(MODEL_PREFIX)]
-                probabilities = {name: file.get_tensor(name) for name in names}
-                mix = (
-                    softmax(file.get_tensor(LAYER_LOGITS)).flat if LAYER_LOGITS in file.offset_keys() else ()
+                names = file.offset_keys()
+                mix = softmax(file.get_tensor(LAYER_LOGITS)).flat if LAYER_LOGITS in names else ()
+                return Result(
+                    **json.loads(file.metadata()["result"]),
+                    probabilities={name: file.get_tensor(name) for name in names if "." not in name},
+                    views={
+                        name.removeprefix(VIEW_PREFIX): file.get_tensor(name)
+                        for name in names
+                        if name.startswith(VIEW_PREFIX)
+                    },
+                    layer_weights=tuple(map(float, mix)),
                 )
-                facts = json.loads(file.metadata()["result"])
-                return Result(**facts, probabilities=probabilities, layer_weights=tuple(map(float, mix)))
         except (FileNotFoundError, SafetensorError):
             return None

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -11,11 +11,12 @@ import torch
 
 from trainables.errors import DivergedError
 from trainables.features.cache import Features
-from trainables.methods.base import Method
+from trainables.methods.base import Fitted, Method, Weights
 from trainables.networks.inputs import Inputs
 from trainables.problem import Problem, Progress
 from trainables.results import Result, ResultStore
 from trainables.storage import fingerprint
+from trainables.views import MAP_CLIPS, shared_plane
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,9 @@ class Run:
 
     @cached_property
     def id(self) -> str:
-        method = (self.method.name, self.method.version, asdict(self.method))
-        return fingerprint(method, self.features.key, self.problem.key, self.seed, self.keep_model)
+        speakers = [self.problem.target_speakers] if self.method.reads_speakers else []
+        parts = (self.method.hashed, self.features.key, self.problem.key, self.seed, self.keep_model)
+        return fingerprint(*parts, *speakers)
 
 
 @lru_cache(maxsize=1)
@@ -58,18 +60,33 @@ def execute(
         )
 
     try:
-        fits = method.fit(inputs, [(run.problem, run.seed) for run in runs], progress)
+        fits = method.fit(inputs, [(replace(run.problem, unseen=()), run.seed) for run in runs], progress)
     except DivergedError as error:
         for run in runs:
             store.save(run.id, result(error=f"diverged: {error}"), {})
         return
     for run, fitted in zip(runs, fits, strict=True):
-        sides = {"validation": run.problem.validation.clips, "target": run.problem.target}
-        probabilities = {side: method.predict(fitted.weights, inputs, sides[side]) for side in sides}
-        if all(np.isfinite(values).all() for values in probabilities.values()):
-            weights = {
-                name: tensor.cpu().numpy() for name, tensor in fitted.weights.items() if run.keep_model
-            }
-            store.save(run.id, result(curves=fitted.curves, probabilities=probabilities), weights)
-        else:
+        problem, weights = run.problem, fitted.weights
+        if method.adabn:
+            weights = method.with_statistics_of(weights, inputs, problem.target)
+        target = [method.predict(weights, inputs, problem.target, problem.target_speakers)]
+        target += [method.predict(weights, inputs, problem.unseen)] if problem.unseen else []
+        probabilities = {
+            "validation": method.predict(fitted.for_source, inputs, problem.validation.clips),
+            "target": np.concatenate(target),
+        }
+        if not all(np.isfinite(values).all() for values in probabilities.values()):
             store.save(run.id, result(error="diverged: the predictions are not finite"), {})
+        elif run.keep_model:
+            views = _views(run, fitted, weights, inputs)
+            model = {name: tensor.contiguous().cpu().numpy() for name, tensor in weights.items()}
+            store.save(run.id, result(curves=fitted.curves, probabilities=probabilities, views=views), model)
+        else:
+            store.save(run.id, result(curves=fitted.curves, probabilities=probabilities), {})
+
+
+def _views(run: Run, fitted: Fitted, weights: Weights, inputs: Inputs) -> dict[str, np.ndarray]:
+    method, problem = run.method, run.problem
+    source = method.embed(fitted.for_source, inputs, problem.train.clips[:MAP_CLIPS])
+    target = method.embed(weights, inputs, problem.target[:MAP_CLIPS], problem.target_speakers[:MAP_CLIPS])
+    return shared_plane(source, target) | method.views(fitted.weights, inputs, problem)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +24,11 @@ def setting(default: Any, **bounds: float) -> Any:
 class Fitted:
     weights: Weights
     curves: Curves
+    source_weights: Weights | None = None  # If `weights` have seen validation, or suit only the target.
+
+    @property
+    def for_source(self) -> Weights:
+        return self.source_weights or self.weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +40,15 @@ class Method(ABC):
     name: ClassVar[str]
     version: ClassVar[int] = 1  # Part of a run's id: raise it with any change that alters results.
     stack_sizes: ClassVar[dict[str, int]] = {"cpu": 1, "cuda": 1}  # How many runs `fit` takes at once.
+    reads_speakers: ClassVar[bool] = False
+
+    adabn: bool = False
+
+    @property
+    def hashed(self) -> tuple[object, ...]:
+        """Its part of a run's id. `adabn` follows training, so it counts only where it is on."""
+        settings = {name: value for name, value in asdict(self).items() if name != "adabn" or value}
+        return self.name, self.version, settings
 
     @property
     @abstractmethod
@@ -51,8 +65,30 @@ class Method(ABC):
         """A classifier for each (problem, seed), which the other runs do not influence."""
 
     @abstractmethod
-    def predict(self, weights: Weights, inputs: Any, clips: Sequence[str]) -> np.ndarray:
-        """Probabilities: [clips, classes]."""
+    def predict(
+        self, weights: Weights, inputs: Any, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> np.ndarray:
+        """Probabilities: [clips, classes]. Speakers are numbered as in the problem that it was fitted to."""
+
+    @abstractmethod
+    def with_statistics_of(self, weights: Weights, inputs: Any, clips: Sequence[str]) -> Weights:
+        """AdaBN (Li et al. 2016): the same classifier, normalising by these clips' means and variances."""
+
+    def embed(
+        self, weights: Weights, inputs: Any, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> np.ndarray:
+        """Where the classifier puts the clips: [clips, dimensions]. Here, their centred logits."""
+        logits = np.log(self.predict(weights, inputs, clips, speakers).clip(min=1e-30))
+        return logits - logits.mean(axis=1, keepdims=True)
+
+    def views(self, weights: Weights, inputs: Any, problem: Problem) -> dict[str, np.ndarray]:
+        """Arrays of its own that the report shows."""
+        return {}
+
+    def shortened(self, share: float) -> "Method":
+        """A cheaper version, by which a search screens its trials. One that has no steps stays as it is."""
+        steps = asdict(self).get("steps")
+        return replace(self, **{"steps": max(1, round(share * steps))} if steps else {})
 
     def derived(self) -> dict[str, float]:
         """Values that follow from the settings and are worth reporting beside them."""

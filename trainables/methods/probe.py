@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainables.features.cache import Means
-from trainables.methods.base import Fitted, Method, Weights, setting
+from trainables.methods.base import Fitted, Weights, setting
+from trainables.methods.on_means import OnMeans, scaling
 from trainables.metrics import unweighted_accuracy
 from trainables.networks.inputs import TimeMeans, shuffled_batches
 from trainables.networks.replay import OnHost, Replayed
@@ -26,7 +26,7 @@ DROPOUT_BLOCK = 50  # Steps whose masks are drawn at once.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Probe(Method):
+class Probe(OnMeans):
     """A small classifier on the weighted sum of all layers' time-means (Atmaja & Sasou 2022)."""
 
     name = "probe"
@@ -42,13 +42,9 @@ class Probe(Method):
     clip_norm: float = setting(1.0, gt=0)
     validate_every: int = setting(500, ge=1)
 
-    @property
-    def form(self) -> Means:
-        return Means()
-
-    @property
-    def inputs(self) -> type[TimeMeans]:
-        return TimeMeans
+    def __post_init__(self) -> None:
+        if self.adabn and not self.standardize:
+            raise ValueError("`adabn` replaces the statistics of `standardize`, so it needs that on")
 
     def fit(self, inputs: TimeMeans, runs: Sequence[tuple[Problem, int]], progress: Progress) -> list[Fitted]:
         device = inputs.device
@@ -100,7 +96,9 @@ class Probe(Method):
         return [Fitted(checkpoint.weights, checkpoint.curves) for checkpoint in checkpoints]
 
     @torch.no_grad()
-    def predict(self, weights: Weights, inputs: TimeMeans, clips: Sequence[str]) -> np.ndarray:
+    def predict(
+        self, weights: Weights, inputs: TimeMeans, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> np.ndarray:
         alone = {name: tensor[None].to(inputs.device) for name, tensor in weights.items()}
         logits = [self._logits(alone, inputs.take(rows[None]))[0] for rows in inputs.rows(clips).split(1024)]
         return torch.cat(logits).softmax(dim=1).cpu().numpy()
@@ -119,14 +117,14 @@ class Probe(Method):
         """One model's first weights, and the rows and labels of all its batches."""
         random = np.random.default_rng(seed)
         rows = inputs.rows(problem.train.clips)
-        deviation, centre = torch.std_mean(inputs.table[:, rows], dim=1, keepdim=True, correction=0)
+        centre, gain = scaling(inputs, problem.train.clips).values()
 
         def uniform(fan_in: int, *shape: int) -> Tensor:
             return torch.from_numpy(random.uniform(-1, 1, shape) / np.sqrt(fan_in)).to(centre)
 
         weights = {
             "centre": centre if self.standardize else torch.zeros_like(centre),
-            "gain": torch.where((deviation > 1e-6) & self.standardize, 1 / deviation, 1.0),
+            "gain": gain if self.standardize else torch.ones_like(gain),
             "layer_logits": centre.new_zeros(1, inputs.layers),
             "hidden_weight": uniform(inputs.width, inputs.width, self.hidden),
             "hidden_bias": uniform(inputs.width, 1, self.hidden),

@@ -3,14 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainables.methods.base import setting
+from trainables.methods.base import Weights, setting
 from trainables.methods.source import Source
+from trainables.networks.inputs import Crops, shuffled_batches
 from trainables.networks.loop import Encoded, Objective
-from trainables.networks.replay import OnHost
+from trainables.networks.replay import OnHost, on_host
 from trainables.networks.transport import distances, exact_plan, margin_weights
+from trainables.problem import Problem
+
+VIEW_CLIPS, VIEW_STEPS = 1000, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +35,31 @@ class Sot(Source):
     # `weighted` is Eq. 7 to the letter; it pairs the farthest clips.
     plan: Literal["cost", "weighted"] = "cost"
 
-    def objective(self) -> Objective:
+    def objective(self, classes: int) -> Objective:
         return SotObjective(self)
+
+    def couple(self, batch: Encoded, on_host: OnHost) -> tuple[Tensor, Tensor]:
+        """The cost between source and target clips, and the plan's mass that the margin lets through."""
+        outputs = distances(batch.logits[0].softmax(dim=1), batch.logits[1].softmax(dim=1))
+        cost = self.alpha * distances(*batch.embeddings[:2]) + self.beta * outputs
+        weights = margin_weights(cost, self.margin, self.b, self.scale)
+        return cost, weights * on_host(exact_plan, cost * weights if self.plan == "weighted" else cost)
+
+    def views(self, weights: Weights, inputs: Crops, problem: Problem) -> dict[str, np.ndarray]:
+        """`transported`: the mass that each target clip gets from each source class, in random batches."""
+        model, random = self.restored(weights, inputs), np.random.default_rng(0)
+        sides = problem.train.clips[:VIEW_CLIPS], problem.target[:VIEW_CLIPS]
+        (source, source_logits), (target, target_logits) = (model.of_whole(inputs, side) for side in sides)
+        labels = torch.tensor(problem.train.labels, device=inputs.device)
+        mass = np.zeros((len(target), problem.classes), np.float32)
+        batches = (shuffled_batches(random, len(side), VIEW_STEPS, self.batch_size) for side in sides)
+        for s, t in zip(*batches, strict=True):
+            batch = Encoded(
+                (source[s], target[t]), (source_logits[s], target_logits[t]), labels[s], torch.ones(())
+            )
+            members = functional.one_hot(labels[s], problem.classes).to(source)
+            np.add.at(mass, t.numpy(), (self.couple(batch, on_host)[1].T @ members).cpu().numpy())
+        return {"transported": mass}
 
     def derived(self) -> dict[str, float]:
         """The six values have one redundant direction; these four do not move along it."""
@@ -55,12 +84,8 @@ class SotObjective(Objective):
         )
 
     def forward(self, batch: Encoded, on_host: OnHost) -> dict[str, Tensor]:
-        sot = self.sot
-        source, first, second = batch.embeddings
-        outputs = distances(batch.logits[0].softmax(dim=1), batch.logits[1].softmax(dim=1))
-        cost = sot.alpha * distances(source, first) + sot.beta * outputs
-        weights = margin_weights(cost, sot.margin, sot.b, sot.scale)
-        matched = weights * on_host(exact_plan, cost * weights if sot.plan == "weighted" else cost)
+        sot, (_, first, second) = self.sot, batch.embeddings
+        cost, matched = sot.couple(batch, on_host)
         transport = (matched * cost).sum()
         simsiam = -(self._agreement(first, second) + self._agreement(second, first)) / 2
         cross_entropy = super().forward(batch, on_host)["loss"]

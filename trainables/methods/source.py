@@ -11,9 +11,11 @@ from trainables.errors import unknown
 from trainables.features.cache import Frames
 from trainables.methods.base import Fitted, Method, Weights, setting
 from trainables.networks.classifier import ENCODERS, Classifier
-from trainables.networks.inputs import Crops
+from trainables.networks.inputs import Crops, shuffled_batches
 from trainables.networks.loop import Objective, train
 from trainables.problem import Problem, Progress
+
+STATISTICS_BATCH, STATISTICS_STEPS = 128, 8  # AdaBN averages at least this many batches of crops.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +46,7 @@ class Source(Method):
     def inputs(self) -> type[Crops]:
         return ENCODERS[self.encoder][1]
 
-    def objective(self) -> Objective:
+    def objective(self, classes: int) -> Objective:
         return Objective()
 
     def fit(self, inputs: Crops, runs: Sequence[tuple[Problem, int]], progress: Progress) -> list[Fitted]:
@@ -52,7 +54,8 @@ class Source(Method):
         # Weights start on the CPU, so a seed gives the same start on every device.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            model, objective = self._model(inputs, problem.classes), self.objective().to(inputs.device)
+            model = self._model(inputs, problem.classes)
+            objective = self.objective(problem.classes).to(inputs.device)
         curves = train(
             model,
             objective,
@@ -68,11 +71,40 @@ class Source(Method):
         )
         return [Fitted(model.state_dict(), curves)]
 
-    def predict(self, weights: Weights, inputs: Crops, clips: Sequence[str]) -> np.ndarray:
+    def predict(
+        self, weights: Weights, inputs: Crops, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> np.ndarray:
+        return self.restored(weights, inputs).probabilities(inputs, clips)
+
+    def embed(
+        self, weights: Weights, inputs: Crops, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> np.ndarray:
+        return self.restored(weights, inputs).of_whole(inputs, clips)[0].cpu().numpy()
+
+    def with_statistics_of(self, weights: Weights, inputs: Crops, clips: Sequence[str]) -> Weights:
+        model, random = self.restored(weights, inputs), np.random.default_rng(0)
+        steps = max(STATISTICS_STEPS, len(clips) // STATISTICS_BATCH)
+        batches = inputs.rows(clips)[shuffled_batches(random, len(clips), steps, STATISTICS_BATCH)]
+        positions = torch.from_numpy(random.random(batches.shape, dtype=np.float32)).to(inputs.device)
+        frames = inputs.frames_in(self.crop_seconds)
+        crops = (inputs.cut(*batch, frames) for batch in zip(batches, positions, strict=True))
+        torch.optim.swa_utils.update_bn(crops, model)
+        return model.state_dict()
+
+    def restored(self, weights: Weights, inputs: Crops) -> Classifier:
         model = self._model(inputs, classes=len(weights["classify.bias"]))
         model.load_state_dict(weights)
-        return model.probabilities(inputs, clips)
+        return model
 
     def _model(self, inputs: Crops, classes: int) -> Classifier:
         encoder = ENCODERS[self.encoder][0](inputs.width, self.channels)
         return Classifier(encoder, inputs.layers, self.embedding, classes).to(inputs.device)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adabn(Source):
+    """`source`, with the target's batch statistics in place of the source's (Li et al. 2016)."""
+
+    name = "adabn"
+
+    adabn: bool = True

@@ -35,12 +35,16 @@ class Classifier(nn.Module):
         return embeddings, self.classify(embeddings)
 
     @torch.no_grad()
-    def probabilities(self, inputs: Crops, clips: Sequence[str]) -> np.ndarray:
-        """Of whole clips, with the batch statistics gathered in training."""
+    def of_whole(self, inputs: Crops, clips: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Embeddings and logits of whole clips, with the stored batch statistics."""
         training = self.training
         self.eval()
+        embeddings = torch.empty(len(clips), self.classify.in_features, device=inputs.device)
         logits = torch.empty(len(clips), self.classify.out_features, device=inputs.device)
         for places, batch in inputs.whole(inputs.rows(clips)):
-            logits[places] = self(batch)[1]
+            embeddings[places], logits[places] = self(batch)
         self.train(training)
-        return logits.softmax(dim=1).cpu().numpy()
+        return embeddings, logits
+
+    def probabilities(self, inputs: Crops, clips: Sequence[str]) -> np.ndarray:
+        return self.of_whole(inputs, clips)[1].softmax(dim=1).cpu().numpy()

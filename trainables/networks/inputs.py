@@ -51,6 +51,9 @@ class Crops(Inputs):
         self.lengths = torch.tensor([len(clip) for clip in tensors], device=self.device)
         self.starts = self.lengths.cumsum(0) - self.lengths
 
+    def frames_in(self, seconds: float) -> int:
+        return max(1, round(seconds * self.frames_per_second))
+
     @abstractmethod
     def cut(self, rows: Tensor, positions: Tensor, frames: int) -> Tensor:
         """A crop of each row, placed by a number in [0, 1)."""

@@ -25,6 +25,7 @@ class Encoded:
     embeddings: tuple[Tensor, ...]
     logits: tuple[Tensor, ...]
     labels: Tensor
+    progress: Tensor  # The share of the steps that is done.
 
 
 class Objective(nn.Module):
@@ -60,10 +61,10 @@ def train(
     rows = torch.cat([inputs.rows(problem.train.clips)[source], *views], dim=1)
     positions = torch.from_numpy(crop_random.random(rows.shape, dtype=np.float32)).to(device)
     rates = (lr * (1 + torch.cos(math.pi * torch.arange(steps) / steps)) / 2).to(device)
-    frames = max(1, round(crop_seconds * inputs.frames_per_second))
+    frames = inputs.frames_in(crop_seconds)
 
-    schedule = (rows, positions, labels, rates)
-    now = step_rows, step_positions, step_labels, rate = tuple(values[0].clone() for values in schedule)
+    schedule = (rows, positions, labels, rates, torch.arange(steps, device=device) / steps)
+    now = step_rows, step_positions, step_labels, rate, done = [values[0].clone() for values in schedule]
     parameters = [*model.parameters(), *objective.parameters()]
     optimiser = torch.optim.Adam(
         parameters, rate, weight_decay=weight_decay, fused=True, capturable=device.type == "cuda"
@@ -74,7 +75,7 @@ def train(
         optimiser.zero_grad()
         embeddings, logits = model(inputs.cut(step_rows, step_positions, frames))
         terms = objective(
-            Encoded(embeddings.split(batch_size), logits.split(batch_size), step_labels), on_host
+            Encoded(embeddings.split(batch_size), logits.split(batch_size), step_labels, done), on_host
         )
         terms["loss"].backward()
         optimiser.step()

@@ -1,0 +1,52 @@
+"""What the linear methods share: a classifier on all layers' standardised time-means, and no random draw."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainables.methods.base import Fitted, Weights
+from trainables.methods.on_means import OnMeans
+from trainables.networks.inputs import TimeMeans
+from trainables.problem import Labelled, Problem, Progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClosedForm(OnMeans):
+    """Its weights are `centre`, `gain`, `weight` and `bias`, and perhaps a `speaker_bias` per speaker."""
+
+    stack_sizes: ClassVar = {"cpu": 64, "cuda": 64}  # So that a problem's seeds share one solution.
+
+    @abstractmethod
+    def solve(self, inputs: TimeMeans, problem: Problem) -> Fitted: ...
+
+    def fit(self, inputs: TimeMeans, runs: Sequence[tuple[Problem, int]], progress: Progress) -> list[Fitted]:
+        solved: dict[Problem, Fitted] = {}
+        for done, (problem, _) in enumerate(runs):
+            if problem not in solved:
+                progress(done / len(runs))
+                solved[problem] = self.solve(inputs, problem)
+        return [solved[problem] for problem, _ in runs]
+
+    def predict(
+        self, weights: Weights, inputs: TimeMeans, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> np.ndarray:
+        weights = {name: tensor.to(inputs.device) for name, tensor in weights.items()}
+        logits = scaled_rows(weights, inputs, clips) @ weights["weight"] + weights["bias"]
+        if speakers and "speaker_bias" in weights:
+            logits += weights["speaker_bias"][list(speakers)]
+        return logits.softmax(dim=1).cpu().numpy()
+
+
+def scaled_rows(scaling: Weights, inputs: TimeMeans, clips: Sequence[str]) -> Tensor:
+    """[clips, layers × width]."""
+    means = inputs.table[:, inputs.rows(clips)].sub_(scaling["centre"]).mul_(scaling["gain"])
+    return means.transpose(0, 1).flatten(1)
+
+
+def label_tensor(side: Labelled, inputs: TimeMeans) -> Tensor:
+    return torch.tensor(side.labels, device=inputs.device)

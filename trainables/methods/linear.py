@@ -1,0 +1,67 @@
+"""Ridge regression on all layers, with its penalty chosen on the validation speakers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainables.methods.base import Fitted, setting
+from trainables.methods.closed_form import ClosedForm, label_tensor, scaled_rows
+from trainables.methods.on_means import scaling
+from trainables.metrics import unweighted_accuracy
+from trainables.networks.inputs import TimeMeans
+from trainables.networks.ridge import BalancedRidge
+from trainables.problem import Problem
+
+PENALTIES = np.logspace(-1, -5, 9).tolist()
+SHARPNESSES = np.logspace(0, 1.5, 16).tolist()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(ClosedForm):
+    """Ridge regression on all layers' time-means, in closed form: a first ranking in seconds."""
+
+    name = "linear"
+
+    shrinkage: float = setting(1.0, ge=0.1, le=1e4)  # Multiplies the penalty that validation chose.
+
+    def solve(self, inputs: TimeMeans, problem: Problem) -> Fitted:
+        source = problem.source
+        scale = scaling(inputs, source.clips)
+        rows, labels = scaled_rows(scale, inputs, source.clips), label_tensor(source, inputs)
+        return self.regress(rows, labels, problem, scale)
+
+    def regress(self, rows: Tensor, labels: Tensor, problem: Problem, scale: dict[str, Tensor]) -> Fitted:
+        """Rows are those of `problem.source`. The tested model is fitted again on all of them."""
+        sizes = [len(problem.train.clips), len(problem.validation.clips)]
+        (training, held), (training_labels, held_labels) = rows.split(sizes), labels.split(sizes)
+        ridge = BalancedRidge(training, training_labels, problem.classes)
+        merits = {}
+        for penalty in PENALTIES:
+            weight, bias = ridge.solve(penalty)
+            scores = held @ weight + bias
+            # Few clips make ties common; the likelihood breaks them, and turns scores into probabilities.
+            merits[penalty] = (
+                unweighted_accuracy(problem.validation.labels, scores.cpu().numpy()),
+                *max((-functional.cross_entropy(k * scores, held_labels).item(), k) for k in SHARPNESSES),
+            )
+        penalty = max(merits, key=merits.__getitem__)
+
+        def classifier(ridge: BalancedRidge) -> dict[str, Tensor]:
+            weight, bias = (merits[penalty][-1] * part for part in ridge.solve(self.shrinkage * penalty))
+            return scale | {"weight": weight, "bias": bias, "penalty": torch.tensor(self.shrinkage * penalty)}
+
+        held_out = classifier(ridge)
+        del ridge  # Two Gram matrices of a large corpus need not be in memory at once.
+        return Fitted(classifier(BalancedRidge(rows, labels, problem.classes)), {}, held_out)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standardize(Linear):
+    """`linear`, with each domain standardised by its own mean and deviation."""
+
+    name = "standardize"
+
+    adabn: bool = True

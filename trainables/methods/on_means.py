@@ -1,0 +1,30 @@
+"""The base of the methods that read a time-mean per layer, scaled by their weights' `centre` and `gain`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from trainables.features.cache import Means
+from trainables.methods.base import Method, Weights
+from trainables.networks.inputs import TimeMeans
+
+
+def scaling(inputs: TimeMeans, clips: Sequence[str]) -> Weights:
+    """What gives these clips zero mean and unit variance: each [layers, 1, width]."""
+    deviation, centre = torch.std_mean(inputs.table[:, inputs.rows(clips)], dim=1, keepdim=True, correction=0)
+    return {"centre": centre, "gain": torch.where(deviation > 1e-6, 1 / deviation, 1.0)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnMeans(Method):
+    @property
+    def form(self) -> Means:
+        return Means()
+
+    @property
+    def inputs(self) -> type[TimeMeans]:
+        return TimeMeans
+
+    def with_statistics_of(self, weights: Weights, inputs: TimeMeans, clips: Sequence[str]) -> Weights:
+        return weights | scaling(inputs, clips)
