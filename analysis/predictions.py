@@ -11,6 +11,7 @@ from analysis.errors import SourceError
 from analysis.uncertainty import FEWEST_UNITS, Tally
 
 FILE = "predictions.parquet"
+MAP_FILE = "embedding-map.parquet"
 RUN = ["task", "upstream", "method", "fold", "seed"]
 COLUMNS = [*RUN, "clip", "speaker", "label", "predicted"]
 REMEDY = "Running the study again writes it, and repeats no finished run."

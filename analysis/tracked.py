@@ -25,9 +25,11 @@ RESULT_COLUMNS = [
     "status",
     "error",
     "run_id",
+    "select",
 ]
 TRIAL_COLUMNS = [*CELL, "trial", "objective"]
 TRIAL_DETAILS = ["validation_ua", "target_information", "collapsed", "winner", "seconds", "status", "error"]
+TRIAL_DETAILS += ["select", "pruned", "screened"]
 OTHER_COLUMNS = ["kind", "system", "target", "data", "folds", "class_counts", "searched"]
 OTHER_COLUMNS += ["algorithm", "model", "protocol", "layer_weights", "cost"]
 
@@ -118,4 +120,5 @@ def _row(run: store.entities.Run) -> dict[str, Any]:
         "trial": int(tags["trial"]) if "trial" in tags else None,
         "winner": tags.get("winner") == "true",
         "collapsed": tags.get("collapsed") == "true",
+        "pruned": tags.get("pruned") == "true",
     }

@@ -9,15 +9,16 @@ from pathlib import Path
 import pandas as pd
 
 from analysis.predictions import FILE as PREDICTIONS
+from analysis.predictions import MAP_FILE
 from analysis.report import write_report
 from analysis.tables import csv_text
 from analysis.tracked import TrackedStudy, read_study
 from grid import terminal
 from grid.folder import StudyFolder
-from grid.ledger import Ledger
+from grid.ledger import Ledger, Outcome
 from grid.needs import missing_shards
 from grid.plan import make_plan
-from grid.records import predictions, record_of
+from grid.records import embedding_map, predictions, record_of
 from grid.runtime.cluster import connected, require_device
 from grid.study import Study
 from grid.study_file import save_study
@@ -56,7 +57,7 @@ def run_study(study: Study, out: str | PathLike[str] | None, address: str | None
             terminal.say("All are finished already.", terminal.err)
         sync()
         tracked = read_study(tracker.uri)
-        _write_tables(folder.path, tracked, predictions(ledger.outcomes()))
+        _write_tables(folder.path, tracked, list(ledger.outcomes()))
         comparison = tracked.comparison()
         write_report(comparison, folder.path / "report")
     terminal.show_comparison(comparison)
@@ -106,9 +107,10 @@ def _now_and_then(action: Callable[[], None]) -> Callable[[], None]:
     return throttled
 
 
-def _write_tables(folder: Path, tracked: TrackedStudy, predicted: pd.DataFrame) -> None:
+def _write_tables(folder: Path, tracked: TrackedStudy, outcomes: list[Outcome]) -> None:
     for name, table in (("results.csv", tracked.results), ("trials.csv", tracked.trials)):
         with atomic(folder / name) as scratch:
             scratch.write_bytes(csv_text(table).encode())
-    with atomic(folder / PREDICTIONS) as scratch:
-        predicted.to_parquet(scratch, index=False)
+    for name, table in ((PREDICTIONS, predictions(outcomes)), (MAP_FILE, embedding_map(outcomes))):
+        with atomic(folder / name) as scratch:
+            table.to_parquet(scratch, index=False)

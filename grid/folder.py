@@ -14,7 +14,15 @@ from trainables.storage import atomic
 
 FORMAT = 1
 MARKER = "sergrid.json"
-OUTPUTS = ("study.yaml", "results.csv", "predictions.parquet", "trials.csv", "mlflow.db", "report")
+OUTPUTS = (
+    "study.yaml",
+    "results.csv",
+    "predictions.parquet",
+    "trials.csv",
+    "mlflow.db",
+    "report",
+    "embedding-map.parquet",
+)
 
 
 @dataclass(frozen=True)

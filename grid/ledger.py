@@ -30,9 +30,7 @@ class Ledger:
         self._results: dict[str, Result] = {}
         self._crashes: dict[str, Result] = {}  # Not stored, so the next start tries them again.
         self._searches = {
-            cell: Search(_run(cell, 0), *cell.search, folder.journals, self._stored)
-            for cell in plan.cells
-            if cell.search
+            cell: Search(cell, folder.journals, self._stored) for cell in plan.cells if cell.search
         }
 
     def result(self, run: Run) -> Result | None:
@@ -45,14 +43,16 @@ class Ledger:
                 self._crashes[run.id] = Result(started=time.time(), error=cause)
 
     def waiting_trials(self) -> list[Run]:
-        return self._waiting(trial.run for search in self._searches.values() for trial in search.advance())
+        return self._waiting(run for search in self._searches.values() for run in search.advance())
 
     def waiting_finals(self) -> list[Run]:
         return self._waiting(run for cell in self.plan.cells for run in self._finals(cell))
 
-    def trials_left(self) -> int:
-        opened = (trial.run for search in self._searches.values() for trial in search.trials)
-        return self.plan.trials - sum(run.id in self._results or run.id in self._crashes for run in opened)
+    def search_runs_left(self) -> int:
+        return sum(
+            search.size - sum(run in self._results or run in self._crashes for run in search.opened)
+            for search in self._searches.values()
+        )
 
     def unfinished_cells(self) -> list[Cell]:
         return [
@@ -72,10 +72,10 @@ class Ledger:
             for run in self._finals(cell):
                 if result := self.result(run):
                     yield Outcome(cell, run, result, final=True, trial=winner)
-            if search and not winner and (cause := self._dead_end(search)):
+            if search and (cause := self._halt(search)):
                 for seed in self.plan.study.seeds:
                     failure = Result(started=time.time(), error=cause)
-                    yield Outcome(cell, _run(cell, seed), failure, final=True, trial=None)
+                    yield Outcome(cell, cell.run(seed), failure, final=True, trial=None)
 
     def _stored(self, run: Run) -> Result | None:
         if run.id not in self._results and (result := self.store.load(run.id)):
@@ -86,22 +86,17 @@ class Ledger:
         return list({run.id: run for run in runs if self.result(run) is None}.values())
 
     def _finals(self, cell: Cell) -> list[Run]:
-        seeds = self.plan.study.seeds
-        if cell not in self._searches:
-            return [_run(cell, seed) for seed in seeds]
-        winner = self._searches[cell].winner()
-        return [replace(winner.run, seed=seed, keep_model=True) for seed in seeds] if winner else []
+        """With the winner's values or, if every trial diverged or collapsed, with the method's own."""
+        search = self._searches.get(cell)
+        if search and search.advance():
+            return []
+        winner = search.winner() if search else None
+        runs = [cell.run(seed) for seed in self.plan.study.seeds]
+        return [replace(run, method=winner.run.method) for run in runs] if winner else runs
 
-    def _dead_end(self, search: Search) -> str | None:
-        """Why a search will find no winner. A crash halts it: going on would tie its path to an accident."""
-        waiting = search.advance()
-        if not waiting:
-            return "its search has no winner: every trial diverged"
-        for trial in waiting:
-            if crash := self._crashes.get(trial.run.id):
-                return f"its search halted at trial {trial.number}: {crash.error}"
+    def _halt(self, search: Search) -> str | None:
+        """Why a search cannot end. A crash halts it: going on would tie its path to an accident."""
+        for run in search.advance():
+            if crash := self._crashes.get(run.id):
+                return f"its search halted after {len(search.trials)} trials: {crash.error}"
         return None
-
-
-def _run(cell: Cell, seed: int) -> Run:
-    return Run(cell.method, cell.features, cell.fold.problem, seed)

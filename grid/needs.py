@@ -16,6 +16,8 @@ def needed_clips(cells: Iterable[Cell]) -> dict[Features, set[str]]:
     needed: dict[Features, set[str]] = defaultdict(set)
     for cell in cells:
         needed[cell.features] |= cell.fold.problem.clips
+        if cell.reference:
+            needed[cell.reference.features] |= cell.fold.problem.clips
     return needed
 
 
@@ -25,12 +27,12 @@ def uncached(needed: dict[Features, set[str]]) -> dict[Features, set[str]]:
 
 def measure(plan: Plan, clips: set[str], seconds: Callable[[audio.Sound], float]) -> dict[str, Recording]:
     """The clips' recordings. Every file that `seconds` cannot read is named in one error."""
-    sounds = {
-        digest: sound
-        for corpus in plan.corpora.values()
-        for digest, sound in zip(corpus.clips["digest"], corpus.clips["sound"], strict=True)
-        if digest in clips
-    }
+    sounds: dict[str, audio.Sound] = {}
+    for corpus in plan.corpora.values():
+        sounds.update(zip(corpus.clips["digest"], corpus.clips["sound"], strict=True))
+    for task in plan.tasks:
+        for fold in task.folds:
+            sounds |= fold.sounds
 
     def attempt(digest: str) -> Recording | InputError:
         try:
@@ -39,8 +41,11 @@ def measure(plan: Plan, clips: set[str], seconds: Callable[[audio.Sound], float]
             return error
 
     with ThreadPoolExecutor() as threads:
-        outcomes = list(threads.map(attempt, sounds))
-    refuse("some audio cannot be used", [str(each) for each in outcomes if isinstance(each, InputError)])
+        outcomes = list(threads.map(attempt, [digest for digest in sounds if digest in clips]))
+    refuse(
+        "some audio cannot be used",
+        list(dict.fromkeys(str(each) for each in outcomes if isinstance(each, InputError))),
+    )
     return {each.digest: each for each in outcomes if isinstance(each, Recording)}
 
 

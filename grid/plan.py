@@ -1,6 +1,7 @@
 """A study, resolved against the data and the models: everything that can be known before training."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,12 +11,16 @@ from grid.study import MethodSpec, SearchSpec, Study, adapter
 from grid.study_file import describe
 from grid.tasks import Fold, Task, build_task
 from search_spaces import SPACES, read_yaml
-from search_spaces.space import Space
+from search_spaces.space import Space, widened
 from trainables.corpora import Corpus, read_corpus
 from trainables.errors import InputError, listed, located, refuse, unknown
 from trainables.features.cache import Features, cache_root
 from trainables.features.upstreams import resolve
+from trainables.methods.auto import Auto
 from trainables.methods.base import Method
+from trainables.runs import Run
+
+FEWEST_CLIPS_A_CLASS = 2  # For a method to estimate the target's mean and variance.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,17 @@ class Cell:
     method: Method
     features: Features
     search: tuple[SearchSpec, Space] | None
+
+    def run(self, seed: int) -> Run:
+        return Run(self.method, self.features, self.fold.problem, seed)
+
+    @cached_property
+    def reference(self) -> Run | None:
+        """The run whose predictions the search's trials should agree with."""
+        if not self.search or self.search[0].select != "agreement":
+            return None
+        auto = Auto()
+        return Run(auto, replace(self.features, form=auto.form), self.fold.problem, 0, keep_model=False)
 
     @property
     def coordinates(self) -> dict[str, object]:
@@ -63,6 +79,11 @@ def make_plan(study: Study) -> Plan:
         with located(f"methods.{name}.search"):
             searches[name] = (spec.search, _space(spec, spec.search)) if spec.search else None
 
+    upstreams = []
+    for entry in study.upstreams:
+        with located(f"upstream {entry.name}"):
+            upstreams.append(resolve(entry.model, entry.normalize, entry.pad))
+
     corpora = _read_corpora(study)
     tasks = []
     for name in study.tasks:
@@ -70,30 +91,49 @@ def make_plan(study: Study) -> Plan:
             tasks.append(build_task(name, study, corpora))
 
     cells = []
-    for entry in study.upstreams:
-        with located(f"upstream {entry.name}"):
-            upstream = resolve(entry.model, entry.normalize, entry.pad)
+    for entry, upstream in zip(study.upstreams, upstreams, strict=True):
         for name, spec in study.methods.items():
             with located(f"methods.{name} on {entry.name}"):
                 features = Features(cache_root(), upstream, spec.settings.form)
-            cells += [
-                Cell(task, fold, entry.name, entry.model, name, spec.settings, features, searches[name])
-                for task in tasks
-                for fold in task.folds
-            ]
+            for task in tasks:
+                with located(f"methods.{name} on {task.name}"):
+                    search = _suited(task, spec.settings, searches[name])
+                cells += [
+                    Cell(task, fold, entry.name, entry.model, name, spec.settings, features, search)
+                    for fold in task.folds
+                ]
     return Plan(study, corpora, tasks, cells)
+
+
+def _suited(
+    task: Task, method: Method, search: tuple[SearchSpec, Space] | None
+) -> tuple[SearchSpec, Space] | None:
+    """The search with its criterion, if the task has the clips and labels that they and the method need."""
+    clips = min(len(fold.problem.target) for fold in task.folds)
+    fewest = FEWEST_CLIPS_A_CLASS * len(task.labels)
+    default = "agreement" if task.mismatched and clips >= fewest else "validation"
+    select = (search[0].select or default) if search else None
+    if clips < fewest and (method.adabn or select == "agreement"):
+        raise InputError(f"estimating the target's statistics needs {fewest} clips, and it has {clips}")
+    if select == "oracle" and any((fold.test["label"] == "").all() for fold in task.folds):
+        raise InputError("`select: oracle` chooses by the target's labels, and it has none")
+    return (search[0].model_copy(update={"select": select}), search[1]) if search else None
 
 
 def _read_corpora(study: Study) -> dict[str, Corpus]:
     """Those that a task uses."""
     names = {name for task in study.tasks.values() for name in (task.source, task.target)}
     used = {name: spec for name, spec in study.corpora.items() if name in names}
+    wanted = [(f"corpora.{name}", spec.reader, spec.path) for name, spec in used.items()]
+    wanted += [
+        ("noise", task.noise.path.name, task.noise.path) for task in study.tasks.values() if task.noise
+    ]
     refuse(
         "corpora are missing; get them, or choose other tasks with --tasks",
         [
-            f"corpora.{name}: {spec.path} does not exist. {how_to_get(spec.reader, spec.path)}".strip()
-            for name, spec in used.items()
-            if not spec.path.exists()
+            f"{place}: {path} does not exist. {how_to_get(reader, path)}".strip()
+            for place, reader, path in dict.fromkeys(wanted)
+            if not path.exists()
         ],
     )
     corpora = {}
@@ -114,7 +154,8 @@ def _space(spec: MethodSpec, search: SearchSpec) -> Space:
         ranges = {name: given for name, given in ranges.items() if name not in search.hold}
         if not ranges:
             raise ValueError("`hold` leaves nothing to search")
-        space = Space(ranges, {name: settings[name] for name in ranges})
+        start = {name: settings[name] for name in ranges}
+        space = Space(widened(ranges, start) if search.space in SPACES else ranges, start)
         for name, value in space.extremes():
             extreme = adapter(type(spec.settings)).validate_python(settings | {name: value})
             if extreme.form != spec.settings.form:

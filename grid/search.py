@@ -1,78 +1,128 @@
 """One cell's search. It advances in whole generations, so workers and their timing cannot change it."""
 
 import json
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from grid.selection import FAILED_OBJECTIVE, judge
-from grid.study import SearchSpec
-from search_spaces.space import Space, Values
+from analysis.scores import accuracies
+from grid.plan import Cell
+from grid.selection import BEST_OBJECTIVE, FAILED_OBJECTIVE, agreement, judge
+from search_spaces.space import Values
 from trainables.results import Result
 from trainables.runs import Run
 from trainables.storage import atomic, fingerprint
 
 FORMAT = 1
+SCREENED_STEPS = 1 / 4
+PROMOTED_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
 class Trial:
     number: int
     values: Values
-    run: Run
+    run: Run  # The short one, if it is pruned.
+    objective: float  # Of that run.
+    screened: float | None  # The short run's objective.
+    pruned: bool
 
 
 class Search:
     """Its journal holds the values proposed so far, so another Optuna release resumes the same search."""
 
-    def __init__(
-        self,
-        base: Run,
-        spec: SearchSpec,
-        space: Space,
-        journals: Path,
-        stored: Callable[[Run], Result | None],
-    ) -> None:
-        self._base = replace(base, seed=spec.seed, keep_model=False)
-        self._spec, self._space, self._stored = spec, space, stored
+    def __init__(self, cell: Cell, journals: Path, stored: Callable[[Run], Result | None]) -> None:
+        assert cell.search
+        self._cell, self._stored = cell, stored
+        self._spec, self._space = cell.search
+        self._base = replace(cell.run(self._spec.seed), keep_model=False)
+        self._prunes = self._spec.prune and cell.method.shortened(SCREENED_STEPS) != cell.method
         # The number of trials is left out: asking for more continues the same search.
-        self._journal = journals / f"{fingerprint(self._base.id, space.ranges, spec.generation)}.json"
+        steering = [
+            self._spec.select,
+            cell.reference.id if cell.reference else None,
+            cell.fold.test["label"].tolist() if self._spec.select == "oracle" else None,
+        ]
+        key = fingerprint(self._base.id, self._space.ranges, self._spec.generation, self._prunes, steering)
+        self._journal = journals / f"{key}.json"
         self._proposals: list[Values] = []
         if self._journal.exists():
             self._proposals = json.loads(self._journal.read_bytes())["proposals"]
-        self._objectives: list[float] = []
-        self.trials: list[Trial] = []
+        self.trials: list[Trial] = []  # Of the generations that have ended.
+        self._awaited: list[Run] = []
+        self.opened: set[str] = set()  # The ids of the runs that it has asked for.
 
-    def advance(self) -> list[Trial]:
-        """Open each generation whose predecessor has finished. Returns the trials that have no result."""
-        while True:
-            latest = self.trials[len(self._objectives) :]
-            results = [self._stored(trial.run) for trial in latest]
-            if waiting := [trial for trial, result in zip(latest, results, strict=True) if result is None]:
-                return waiting
-            self._objectives += [
-                FAILED_OBJECTIVE if result.error else judge(self._base.problem, result).objective
-                for result in results
-                if result
-            ]
-            if len(self.trials) == self._spec.trials:
-                return []
-            self._open_generation()
+    @property
+    def size(self) -> int:
+        """The number of runs that the whole search takes."""
+        whole, rest = divmod(self._spec.trials, self._spec.generation)
+        promoted = whole * _promoted(self._spec.generation) + _promoted(rest)
+        return self._spec.trials + self._prunes * promoted + bool(self._cell.reference)
+
+    def advance(self) -> list[Run]:
+        """End each generation that has finished, and open the next. Returns the runs that have no result."""
+        while not (waiting := self._waiting(self._awaited)) and len(self.trials) < self._spec.trials:
+            self._awaited = self._next_stage()
+        return waiting
+
+    def _next_stage(self) -> list[Run]:
+        """What the open generation waits for: its short runs, then its best in full. Nothing once it ends."""
+        full = {n: self._run(values) for n, values in self._generation().items()}
+        runs = dict(full)
+        if self._prunes:
+            runs = {n: replace(run, method=run.method.shortened(SCREENED_STEPS)) for n, run in full.items()}
+        if waiting := self._waiting([*filter(None, [self._cell.reference]), *runs.values()]):
+            return waiting
+        screened = {n: self._objective(run) for n, run in runs.items() if self._prunes}
+        runs |= {n: full[n] for n in sorted(screened, key=lambda n: -screened[n])[: _promoted(len(runs))]}
+        if waiting := self._waiting(list(runs.values())):
+            return waiting
+        self.trials += [
+            Trial(n, self._proposals[n], run, self._objective(run), screened.get(n), run is not full[n])
+            for n, run in runs.items()
+        ]
+        return []
 
     def winner(self) -> Trial | None:
-        """The best trial, and the first among equals. None until the search ends, or if all diverged."""
-        if self.advance() or max(self._objectives) == FAILED_OBJECTIVE:
-            return None
-        return self.trials[self._objectives.index(max(self._objectives))]
+        """The best whole trial, and the first among equals. None before the end, or if none is sound."""
+        sound = [] if self.advance() else [t for t in self.trials if not t.pruned and t.objective >= 0]
+        return max(sound, key=lambda trial: trial.objective, default=None)
 
-    def _open_generation(self) -> None:
+    def _run(self, values: Values) -> Run:
+        return replace(self._base, method=replace(self._base.method, **values))
+
+    def _waiting(self, runs: list[Run]) -> list[Run]:
+        self.opened |= {run.id for run in runs}
+        return [run for run in runs if self._stored(run) is None]
+
+    def _generation(self) -> dict[int, Values]:
         first = len(self.trials)
         if len(self._proposals) == first:
-            history = list(zip(self._proposals, self._objectives, strict=True))
+            # A short run scores otherwise than a whole one, so the pruned are only said to be worse.
+            least = min((trial.objective for trial in self.trials if not trial.pruned), default=0)
+            history = [(t.values, min(t.objective, least) if t.pruned else t.objective) for t in self.trials]
             self._proposals += self._space.propose(history, self._spec.generation, self._spec.seed)
             with atomic(self._journal) as scratch:
                 scratch.write_text(json.dumps({"format": FORMAT, "proposals": self._proposals}))
-        for number in range(first, min(first + self._spec.generation, self._spec.trials)):
-            values = self._proposals[number]
-            run = replace(self._base, method=replace(self._base.method, **values))
-            self.trials.append(Trial(number, values, run))
+        numbers = range(first, min(first + self._spec.generation, self._spec.trials))
+        return {number: self._proposals[number] for number in numbers}
+
+    def _objective(self, run: Run) -> float:
+        """Below zero if the run diverged or collapsed."""
+        cell, result = self._cell, self._stored(run)
+        reference = self._stored(cell.reference) if cell.reference else None
+        if result is None or result.error or (reference and reference.error):
+            return FAILED_OBJECTIVE
+        merit = judge(run.problem, result)
+        if reference:
+            score = agreement(run.problem, result, reference)
+        elif self._spec.select == "oracle":
+            score = accuracies(cell.task.class_counts(cell.fold, result.probabilities["target"]))["ua"]
+        else:
+            score = merit.validation_ua + merit.target_information * (self._spec.select == "information")
+        return score - BEST_OBJECTIVE * merit.collapsed
+
+
+def _promoted(trials: int) -> int:
+    return math.ceil(PROMOTED_SHARE * trials)

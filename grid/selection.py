@@ -1,12 +1,15 @@
-"""How a trial is judged, with no test or target label."""
+"""How a search judges a trial. Only `oracle` lets a test label steer it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from trainables.metrics import information, unweighted_accuracy
 from trainables.problem import Problem
 from trainables.results import Result
+
+Criterion = Literal["agreement", "validation", "information", "oracle"]
 
 COLLAPSED_SHARE = 0.98
 BEST_OBJECTIVE = 200
@@ -19,16 +22,22 @@ class Merit:
     target_information: float
     collapsed: bool
 
-    @property
-    def objective(self) -> float:
-        """A collapsed trial falls below every other."""
-        return self.validation_ua + self.target_information - BEST_OBJECTIVE * self.collapsed
-
 
 def judge(problem: Problem, result: Result) -> Merit:
-    target = result.probabilities["target"].astype(np.float64)
+    target = _adapted_on(problem, result)
     return Merit(
         validation_ua=unweighted_accuracy(problem.validation.labels, result.probabilities["validation"]),
         target_information=information(target),
         collapsed=bool(np.bincount(target.argmax(axis=1)).max() >= COLLAPSED_SHARE * len(target)),
     )
+
+
+def agreement(problem: Problem, result: Result, reference: Result) -> float:
+    """The UA that the result would have if the reference's probabilities were right."""
+    beliefs = _adapted_on(problem, reference)
+    chosen = np.eye(problem.classes)[_adapted_on(problem, result).argmax(axis=1)]
+    return 100 * float(np.mean((beliefs * chosen).sum(axis=0) / beliefs.sum(axis=0)))
+
+
+def _adapted_on(problem: Problem, result: Result) -> np.ndarray:
+    return result.probabilities["target"][: len(problem.target)].astype(np.float64)

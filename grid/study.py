@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -23,6 +23,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from grid.download_sources import data_folder
+from grid.selection import Criterion
 from search_spaces import SPACES
 from trainables.corpora import READERS
 from trainables.errors import unknown
@@ -87,6 +88,13 @@ class CorpusSpec(Section):
         return reader
 
 
+class NoiseSpec(Section):
+    path: Annotated[Path, AfterValidator(_absolute)] = Field(default_factory=lambda: data_folder() / "musan")
+    snr_db: float = Field(ge=-60, le=100)
+    kinds: Annotated[list[Literal["noise", "music", "babble"]], Field(min_length=1)] | None = None
+    seed: Seed = 0
+
+
 class TaskSpec(Section):
     source: Name
     target: Name | None = None
@@ -95,6 +103,13 @@ class TaskSpec(Section):
     labels: Labels | None = None
     validation: float = Field(0.2, gt=0, lt=1)
     keep_other_emotions: bool = False
+    noise: NoiseSpec | None = None
+    shorten_to: Annotated[float, Field(ge=0.025, le=3600)] | None = None
+    adapt_on: Annotated[float, Field(gt=0, lt=1)] | None = None
+
+    @property
+    def degraded(self) -> bool:
+        return bool(self.noise or self.shorten_to)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -141,6 +156,8 @@ class SearchSpec(Section):
     generation: int = Field(8, ge=1, le=1024)
     seed: Seed = 0
     hold: list[str] = []
+    select: Criterion | None = None  # The task decides.
+    prune: bool = True
 
     @field_validator("space")
     @classmethod
@@ -174,7 +191,7 @@ class MethodSpec(BaseModel):
     @model_serializer
     def _together(self) -> dict[str, Any]:
         method: Method = self.settings
-        search = {"search": self.search.model_dump()} if self.search else {}
+        search = {"search": self.search.model_dump(exclude_none=True)} if self.search else {}
         return {"method": method.name, **asdict(method), **search}
 
 

@@ -6,18 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from analysis.scores import ClassCounts, count_classes
 from grid.study import Study, TaskSpec
+from grid.task_words import against_the_paper, census, mismatch_remarks, transfer_remarks
+from trainables.audio import Sound
 from trainables.corpora import Corpus
-from trainables.corpora.splits import Sides, Split, assign_folds, hold_out
+from trainables.corpora.noise import NoiseFolder
+from trainables.corpora.splits import Sides, assign_folds, first_speakers, hold_out
 from trainables.errors import InputError, refuse
-from trainables.problem import Labelled, Problem
+from trainables.problem import UNKNOWN_SPEAKER, Labelled, Problem
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
     number: int
     problem: Problem
-    test: pd.DataFrame  # `clip, speaker, label`, and each clip's `row` in `problem.target`.
+    test: pd.DataFrame  # `clip, speaker, label`, and each clip's `row` in the target's probabilities.
+    sounds: dict[str, Sound]  # Of the tested side by digest, with any noise.
+    truth: dict[str, str]  # Likewise its labels, for scoring and the report alone.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +34,15 @@ class Task:
     labels: list[str]
     folds: list[Fold]
     summary: str
+    mismatched: bool  # Whether the test clips are from another corpus, noisy or shortened.
     protocol: str = ""  # The reader's name, if the task is the paper's in split, labels and counts.
 
     def predicted(self, fold: Fold, probabilities: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[probabilities[fold.test["row"]].argmax(axis=1)]
+
+    def class_counts(self, fold: Fold, probabilities: np.ndarray) -> ClassCounts:
+        labels = fold.test["label"].to_numpy()
+        return count_classes(labels[labels != ""], self.predicted(fold, probabilities)[labels != ""])
 
 
 def build_task(name: str, study: Study, corpora: Mapping[str, Corpus]) -> Task:
@@ -46,7 +57,7 @@ def build_task(name: str, study: Study, corpora: Mapping[str, Corpus]) -> Task:
         f"speaker-disjoint splits need a speaker for each clip of {spec.source}, but these have none",
         list(labelled["clip"][labelled["speaker"] == ""]),
     )
-    words = [_census(spec.source, corpora[spec.source], labelled)]
+    words = [census(spec.source, corpora[spec.source], labelled)]
     protocol = ""
     if spec.target is not None:
         target = _spelled_as(labels, corpora[spec.target].clips)
@@ -56,8 +67,8 @@ def build_task(name: str, study: Study, corpora: Mapping[str, Corpus]) -> Task:
             raise InputError(f"{spec.target} has no clip with the task's labels; its labels are: {found}")
         parted = [(Sides(labelled, test), target)]
         words += [
-            _census(spec.target, corpora[spec.target], test),
-            *_transfer_remarks(spec, labelled, target, test),
+            census(spec.target, corpora[spec.target], test),
+            *transfer_remarks(spec, labelled, target, test),
         ]
     else:
         if spec.split is not None:
@@ -65,24 +76,27 @@ def build_task(name: str, study: Study, corpora: Mapping[str, Corpus]) -> Task:
             parted = [(split.sides(labelled, part), source[source["part"] == part]) for part in split.tests]
             words.append(split.words)
             if split.published:
-                remark, as_published = _against_the_paper(split, parted[0][0], labelled, labels)
+                remark, as_published = against_the_paper(split, parted[0][0], labelled, labels)
                 words.append(remark)
-                protocol = study.corpora[spec.source].reader if as_published else ""
+                protocol = (
+                    study.corpora[spec.source].reader
+                    if as_published and not (spec.degraded or spec.adapt_on)
+                    else ""
+                )
         else:
             assert spec.folds is not None
             fold_of = assign_folds(labelled["speaker"], spec.folds)
             each = [Sides(labelled[fold_of != n], labelled[fold_of == n]) for n in range(spec.folds)]
             parted = [(sides, source[source["speaker"].isin(sides.test["speaker"])]) for sides in each]
             words.append(f"{spec.folds} speaker-disjoint folds.")
-        words.append("Adapting methods see a fold's test clips, unlabelled.")
+    noise = NoiseFolder(spec.noise.path, spec.noise.kinds) if spec.noise else None
     folds = [
-        _fold(
-            number, sides, all_emotions if spec.keep_other_emotions else sides.test, labels, spec.validation
-        )
+        _fold(number, sides, all_emotions if spec.keep_other_emotions else sides.test, labels, spec, noise)
         for number, (sides, all_emotions) in enumerate(parted)
     ]
-    summary = " ".join([f"Classes: {', '.join(labels)}.", *words])
-    return Task(name, spec.source, spec.target or spec.source, labels, folds, summary, protocol)
+    summary = " ".join([f"Classes: {', '.join(labels)}.", *words, *mismatch_remarks(spec, noise)])
+    mismatched = spec.degraded or spec.target is not None
+    return Task(name, spec.source, spec.target or spec.source, labels, folds, summary, mismatched, protocol)
 
 
 def _spelled_as(labels: list[str], clips: pd.DataFrame) -> pd.DataFrame:
@@ -95,7 +109,14 @@ def _absent(labels: list[str], clips: pd.DataFrame) -> str:
     return ", ".join(label for label in labels if label not in present)
 
 
-def _fold(number: int, sides: Sides, seen: pd.DataFrame, labels: list[str], share: float) -> Fold:
+def _fold(
+    number: int,
+    sides: Sides,
+    seen: pd.DataFrame,
+    labels: list[str],
+    spec: TaskSpec,
+    noise: NoiseFolder | None,
+) -> Fold:
     train, validation, test = sides.train, sides.validation, sides.test
     if absent := _absent(labels, train):
         raise InputError(
@@ -103,7 +124,7 @@ def _fold(number: int, sides: Sides, seen: pd.DataFrame, labels: list[str], shar
         )
     if validation is None:
         # A clip of an unknown speaker could be a training speaker's.
-        _, validation = hold_out(train[train["speaker_known"]], share)
+        _, validation = hold_out(train[train["speaker_known"]], spec.validation)
         train = train.drop(validation.index)
     clips = pd.concat([side.drop_duplicates("digest") for side in (train, validation, seen)])
     shared = clips[clips["digest"].duplicated(keep=False)].groupby("digest")["sound"]
@@ -114,70 +135,30 @@ def _fold(number: int, sides: Sides, seen: pd.DataFrame, labels: list[str], shar
         ordered = clips.sort_values(["digest", "label"])
         return Labelled(tuple(ordered["digest"].tolist()), tuple(ordered["label"].map(index_of).tolist()))
 
-    target = sorted(set(seen["digest"].tolist()))
-    problem = Problem(len(index_of), labelled(train), labelled(validation), tuple(target))
-    rows = pd.Index(target).get_indexer(test["digest"])
-    return Fold(number, problem, test[["clip", "speaker", "label"]].assign(row=rows))
+    if spec.degraded:
+        seen = _degraded(seen, spec, noise)
+        test = seen.loc[test.index]
+    adapted = seen
+    if spec.adapt_on:
+        adapted = seen[first_speakers(seen["speaker"], spec.adapt_on)]
+        test = test[~test["speaker"].isin(adapted["speaker"]) & ~test["digest"].isin(adapted["digest"])]
+        if test.empty:
+            raise InputError("`adapt_on` leaves no clip with the task's labels to test")
+    adapted = adapted.sort_values(["digest", "speaker"]).drop_duplicates("digest")
+    target = tuple(adapted["digest"].tolist())
+    unseen = tuple(sorted(set(test["digest"].tolist()) - set(target)))
+    numbers = pd.factorize(adapted["speaker"].mask(adapted["speaker"] == ""))[0]
+    speakers = tuple(np.where(numbers < 0, UNKNOWN_SPEAKER, numbers).tolist())
+    problem = Problem(len(index_of), labelled(train), labelled(validation), target, speakers, unseen)
+    rows = pd.Index(target + unseen).get_indexer(test["digest"])
+    sounds, truth = (dict(zip(seen["digest"], seen[name], strict=True)) for name in ("sound", "label"))
+    return Fold(number, problem, test[["clip", "speaker", "label"]].assign(row=rows), sounds, truth)
 
 
-def _census(name: str, corpus: Corpus, kept: pd.DataFrame) -> str:
-    speakers = len(set(kept["speaker"][kept["speaker_known"]].unique()) - {""})
-    words = f"{name}: {len(kept)} clips" + (f" of {speakers} speakers" if speakers else "")
-    others = corpus.clips["label"].drop(kept.index).replace("", "unlabelled").value_counts()
-    if not others.empty:
-        commonest = [f"{label:.40} {count}" for label, count in others.head(10).items()]
-        words += f"; {others.sum()} more are left out ({', '.join(commonest)}{', …' * (len(others) > 10)})"
-    if (published := corpus.reader.published_clips) == corpus.found:
-        words += f"; {published} were found, as expected"
-    elif published:
-        words += f"; {corpus.found} were found where {published} are expected"
-    words += "".join(f"; {len(names)} dropped ({why})" for why, names in corpus.dropped.items())
-    if anonymous := (~kept["speaker_known"]).sum():
-        words += (
-            f". {anonymous} of the clips are of unknown speakers: they are grouped by recording and never "
-            "validate, but their speakers may be on both sides of a split"
-        )
-    return f"{words}. {corpus.reader.remark}".strip()
-
-
-def _against_the_paper(
-    split: Split, sides: Sides, clips: pd.DataFrame, labels: list[str]
-) -> tuple[str, bool]:
-    """Words for the split's counts, and whether it is the task that was published."""
-    assert split.published
-    offered = clips["part"].isin([*split.train, *split.validation]).drop(sides.test.index).sum()
-    words = f"That is {offered} clips to train and validate on, and {len(sides.test)} to test"
-    same_labels = {label.casefold() for label in labels} == set(split.labels)
-    same_counts = (offered, len(sides.test)) == split.published
-    if not same_labels:
-        words += f"; the paper's classes are {', '.join(split.labels)}"
-    elif same_counts:
-        words += ", as published"
-    else:
-        words += f", where {split.published[0]} and {split.published[1]} are published"
-    if unused := len(clips) - offered - len(sides.test):
-        words += f"; {unused} are unused"
-    used = len(sides.train) + (0 if sides.validation is None else len(sides.validation))
-    if used < offered:
-        parts = " and ".join(split.overlapping)
-        words += f". {offered - used} clips of {parts} are left out of training, as their speakers are tested"
-    return f"{words}.", same_labels and same_counts
-
-
-def _transfer_remarks(
-    spec: TaskSpec, source: pd.DataFrame, target: pd.DataFrame, test: pd.DataFrame
-) -> list[str]:
-    remarks = ["Adapting methods see the target's clips, unlabelled, and are tested on them."]
-    if len(test) < len(target):
-        remarks.append(
-            "The target's other emotions stay in for adaptation, and are not scored."
-            if spec.keep_other_emotions
-            else "The target's labels serve only to leave out its other emotions, and to score."
-        )
-    if unlabelled := (test["label"] == "").sum():
-        remarks.append(f"{unlabelled} target clips have no label: they get a prediction, and no score.")
-    if namesakes := len(set(source["speaker"]) & set(test["speaker"])):
-        remarks.append(
-            f"{namesakes} speaker ids occur in both corpora, and are taken to be different people."
-        )
-    return remarks
+def _degraded(clips: pd.DataFrame, spec: TaskSpec, noise: NoiseFolder | None) -> pd.DataFrame:
+    changed = []
+    for sound, digest in zip(clips["sound"], clips["digest"], strict=True):
+        added = noise.draw(digest, spec.noise.snr_db, spec.noise.seed) if noise and spec.noise else None
+        changed.append(sound.degraded(digest, spec.shorten_to, added))
+    sounds, digests = zip(*changed, strict=True)
+    return clips.assign(sound=sounds, digest=digests)

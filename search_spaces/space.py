@@ -33,6 +33,16 @@ def _distribution(name: str, given: Any, start: Any) -> BaseDistribution:
     return distribution
 
 
+def widened(ranges: Mapping[str, Any], start: Values) -> dict[str, Any]:
+    """Each range stretched to take in the starting value, which on a log scale zero cannot be."""
+    return {
+        name: given | {"low": min(given["low"], start[name]), "high": max(given["high"], start[name])}
+        if "low" in given and start[name] > 0
+        else given
+        for name, given in ranges.items()
+    }
+
+
 @dataclass(frozen=True)
 class Space:
     """Ranges by setting, as written in the space's file, and the values of the first trial."""

@@ -67,7 +67,15 @@ def study(corpora):
 
 
 @pytest.fixture
-def in_process(monkeypatch):
+def undrawn(monkeypatch):
+    """Figures take longer than a small study, so a test that is not about them gets blank ones."""
+    from analysis.report import drawing
+
+    monkeypatch.setattr(drawing, "render", lambda chart: drawing.Picture(b"<svg/>", b"", inches=1))
+
+
+@pytest.fixture
+def in_process(monkeypatch, undrawn):
     """Do the workers' jobs in this process, in place of Ray. Returns the runs and shards that they get."""
     from grid import driver
     from grid.runtime.worker import attempt

@@ -2,19 +2,11 @@
 
 import numpy as np
 import pandas as pd
-import pytest
 
-from analysis.report import drawing
 from analysis.scores import accuracies, count_classes
 from analysis.tracked import TrackedStudy
 
 EMOTIONS = ["neutral", "happy", "angry", "sad"]
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Figures take longer than a small study, so a test that is not about them gets blank ones."""
-    monkeypatch.setattr(drawing, "render", lambda chart: drawing.Picture(b"<svg/>", b"", inches=1))
 
 
 def invented_study(folder, upstreams, tasks, labels=EMOTIONS, seeds=2, failed=lambda upstream, task: False):

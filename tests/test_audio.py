@@ -14,14 +14,14 @@ def tone(rate, hertz=440):
 @pytest.mark.parametrize("rate", [8000, 16000, 22254, 44100, 48000])
 def test_any_rate_and_stereo_become_16_khz_mono(tmp_path, rate):
     soundfile.write(tmp_path / "a.flac", np.stack([1.5 * tone(rate), 0.5 * tone(rate)], axis=1), rate)
-    wave = audio.load(str(tmp_path / "a.flac"))
+    wave = audio.load(audio.Sound(str(tmp_path / "a.flac")))
     assert wave.dtype == np.float32
     np.testing.assert_allclose(wave[100:-100], tone(16000)[100:-100], atol=2e-3)
 
 
 def test_sound_above_8_khz_is_removed_not_folded_down(tmp_path):
     soundfile.write(tmp_path / "a.wav", tone(48000, hertz=12000), 48000)
-    assert np.abs(audio.load(str(tmp_path / "a.wav"))[100:-100]).max() < 0.005
+    assert np.abs(audio.load(audio.Sound(str(tmp_path / "a.wav")))[100:-100]).max() < 0.005
 
 
 @pytest.mark.parametrize("samples", [0, 399])
@@ -31,13 +31,13 @@ def test_a_clip_shorter_than_one_window_is_named(tmp_path, samples):
 
 
 def test_one_window_is_enough(tmp_path):
-    assert len(audio.load(str(write_noise(tmp_path / "a.wav", 400)))) == 400
+    assert len(audio.load(audio.Sound(str(write_noise(tmp_path / "a.wav", 400))))) == 400
 
 
 def test_samples_that_are_not_finite_are_refused(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.full(800, np.nan), 16000, subtype="FLOAT")
     with pytest.raises(InputError, match="not finite"):
-        audio.load(str(tmp_path / "a.wav"))
+        audio.load(audio.Sound(str(tmp_path / "a.wav")))
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac"])
@@ -45,7 +45,7 @@ def test_a_half_copied_file_is_refused(tmp_path, suffix):
     path = write_noise(tmp_path / f"half.{suffix}", 32000)
     path.write_bytes(path.read_bytes()[:30000])
     with pytest.raises(InputError, match=f"half.{suffix}"):
-        audio.load(str(path))
+        audio.load(audio.Sound(str(path)))
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac", "ogg"])
@@ -53,7 +53,7 @@ def test_a_span_is_that_part_of_the_file(tmp_path, suffix):
     path = str(write_noise(tmp_path / f"a.{suffix}", 32000))
     sound = audio.Sound(path, (1.25, 9.0))
     assert audio.duration(sound) == 0.75
-    np.testing.assert_allclose(audio.load(sound), audio.load(path)[20000:], atol=1e-4)
+    np.testing.assert_allclose(audio.load(sound), audio.load(audio.Sound(path))[20000:], atol=1e-4)
 
 
 @pytest.mark.parametrize("span", [(3.0, 4.0), (0.4, 0.1), (0.0, -0.1)])

@@ -10,10 +10,10 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 import grid
 from analysis import store
+from grid import selection
 from grid.cli import main
 from grid.folder import StudyFolder
 from grid.runtime import worker
-from tests.invented import undrawn  # noqa: F401
 from tests.support import (
     edited_corpus,
     predictions,
@@ -25,9 +25,10 @@ from tests.support import (
 )
 from trainables.features.cache import Features
 from trainables.features.extract import Shard
+from trainables.methods import METHODS, Source
 from trainables.runs import Run
 
-pytestmark = pytest.mark.usefixtures("in_process", "undrawn")
+pytestmark = pytest.mark.usefixtures("in_process")
 FINALS, TRIALS = 3 * 2 * 2, 3 * 4
 
 
@@ -91,15 +92,19 @@ def test_a_repeat_computes_nothing_and_a_new_seed_only_itself(study, tmp_path, i
 
 def test_permuting_the_targets_labels_changes_no_trial_winner_or_prediction(study, tmp_path):
     study["tasks"].pop("within")
-    study["methods"]["source"] = study["methods"]["sot"] | {"search": None}
+    small = {key: value for key, value in study["methods"]["sot"].items() if key != "search"}
+    settings = {name: small if issubclass(method, Source) else {} for name, method in METHODS.items()}
+    settings["probe"] = study["methods"]["probe"]
+    study["methods"] = {name: each | {"search": {"trials": 2}} for name, each in settings.items()}
     study["methods"]["sot"]["search"] = {"trials": 12, "generation": 4}
+    study["seeds"] = 1
     phone = study["corpora"]["phone"]
     edits = {
         "true": lambda table: table,
         "permuted": lambda table: table.assign(label=np.random.default_rng(0).permutation(table["label"]))[
             ::-1
         ],
-        "none": lambda table: table.drop(columns=["label", "speaker"]),
+        "none": lambda table: table.drop(columns="label"),
     }
     results, guesses = {}, {}
     for name, edit in edits.items():
@@ -109,6 +114,7 @@ def test_permuting_the_targets_labels_changes_no_trial_winner_or_prediction(stud
         guesses[name] = table.sort_values(["method", "seed", "clip"], ignore_index=True)
         pd.testing.assert_frame_equal(guesses[name], guesses["true"], check_exact=True)
         pd.testing.assert_frame_equal(trials(tmp_path / name), trials(tmp_path / "true"), check_exact=True)
+    assert set(guesses["true"]["method"]) == set(METHODS)
     assert not results["permuted"]["ua"].equals(results["true"]["ua"])
     assert results["none"]["ua"].isna().all() and (results["none"]["status"] == "finished").all()
 
@@ -176,11 +182,11 @@ def test_failed_runs_are_listed_and_only_they_are_repeated(study, tmp_path, in_p
         patch.setattr(worker, "execute", flaky)
         assert main(command) == 1
     assert "seed 1: MemoryError: no room" in capsys.readouterr().err
-    assert "search halted at trial 0" in (tmp_path / "report/index.html").read_text()
+    assert "search halted after 0 trials" in (tmp_path / "report/index.html").read_text()
     assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["finished", "failed", "failed", "failed"]
     in_process.clear()
     assert main(command) == 0
-    assert len(in_process) == 3 + 3  # Of four trials and four final runs, one each had finished.
+    assert len(in_process) == 3 + 2 + 3  # One of four short runs had finished, and one of four final runs.
 
 
 def test_a_run_that_a_killed_driver_left_open_is_completed_not_duplicated(study, tmp_path, monkeypatch):
@@ -245,3 +251,12 @@ def test_a_studys_name_cannot_leave_the_results_folder(study, tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     grid.run(study | {"name": "../up", "methods": {"probe": {"steps": 1}}})
     assert [path.parent.parent.name for path in tmp_path.rglob("results.csv")] == ["results"]
+
+
+def test_a_search_with_no_sound_trial_leaves_the_methods_own_values(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(selection, "COLLAPSED_SHARE", 0)
+    results = grid.run(study, out=tmp_path / "a", tasks=["across"], methods=["sot"])
+    assert not trials(tmp_path / "a")["winner"].any() and results["trial"].isna().all()
+    study["methods"]["sot"].pop("search")
+    unsearched = grid.run(study, out=tmp_path / "b", tasks=["across"], methods=["sot"])
+    assert results["run_id"].equals(unsearched["run_id"]) and results["ua"].notna().all()

@@ -25,7 +25,7 @@ VARIANTS = [("whisper", {})] + [(family, changes) for family in FAMILIES for cha
 def cached(upstream, paths, root, device=CPU, forms=(Means(), Frames("mean"))):  # noqa: B008
     """The first path's features in each form, after extraction together with the others."""
     features = tuple(Features(root, upstream, form) for form in forms)
-    extract(Shard(features, tuple(Recording(path.stem, str(path), 0) for path in paths)), device)
+    extract(Shard(features, tuple(Recording(path.stem, audio.Sound(str(path)), 0) for path in paths)), device)
     return [each.load([paths[0].stem])[0] for each in features]
 
 
@@ -74,14 +74,16 @@ def test_cached_features_are_those_of_transformers_on_one_clip(tmp_path, clips, 
     model = tiny_checkpoint(tmp_path / "model", family, **changes)
     means, frames = cached(resolve(str(tmp_path / "model")), clips, tmp_path, device)
     assert_forms_match(
-        means, frames, by_transformers(model, audio.load(str(clips[0])), normalize=bool(changes))
+        means, frames, by_transformers(model, audio.load(audio.Sound(str(clips[0]))), normalize=bool(changes))
     )
 
 
 def test_padded_whisper_is_the_unchanged_encoder(tmp_path, clips):
     model = tiny_checkpoint(tmp_path / "model", "whisper")
     means, frames = cached(resolve(str(tmp_path / "model"), pad=True), clips, tmp_path)
-    assert_forms_match(means, frames, by_transformers(model, audio.load(str(clips[0])), pad=True))
+    assert_forms_match(
+        means, frames, by_transformers(model, audio.load(audio.Sound(str(clips[0]))), pad=True)
+    )
 
 
 def test_a_model_from_the_hub_matches_transformers(tmp_path, clips):
@@ -90,7 +92,9 @@ def test_a_model_from_the_hub_matches_transformers(tmp_path, clips):
         folder = checkpoints.fetch(upstream.source, upstream.revision)
     except InputError:
         pytest.skip("needs the Hugging Face hub")
-    expected = by_transformers(transformers.WhisperModel.from_pretrained(folder), audio.load(str(clips[0])))
+    expected = by_transformers(
+        transformers.WhisperModel.from_pretrained(folder), audio.load(audio.Sound(str(clips[0])))
+    )
     assert_forms_match(*cached(upstream, clips, tmp_path), expected, tolerance=1e-3)
 
 
@@ -98,7 +102,7 @@ def test_a_model_from_the_hub_matches_transformers(tmp_path, clips):
 def test_features_depend_on_neither_the_batch_nor_layer_drop(tmp_path, clips, family, changes):
     tiny_checkpoint(tmp_path / "model", family, **changes)
     upstream = resolve(str(tmp_path / "model"))
-    waves = [torch.from_numpy(audio.load(str(path))) for path in clips]
+    waves = [torch.from_numpy(audio.load(audio.Sound(str(path)))) for path in clips]
     [alone] = hidden_states(upstream, waves[:1], CPU)
     for _ in range(5):
         torch.testing.assert_close(hidden_states(upstream, waves[::-1], CPU)[-1], alone, atol=1e-6, rtol=1e-6)
@@ -114,7 +118,7 @@ def test_the_shortest_clip_and_one_past_30_s(tmp_path, family, samples):
 
 
 def test_fbank_is_kaldi_with_deltas_and_keeps_its_mean(tmp_path, clips):
-    wave = torch.from_numpy(audio.load(str(clips[0])))
+    wave = torch.from_numpy(audio.load(audio.Sound(str(clips[0]))))
     energies = torchaudio.compliance.kaldi.fbank(wave[None], num_mel_bins=80).numpy()
     [states] = hidden_states(resolve("fbank"), [wave], CPU)
     assert states.shape == (98, 1, 240)
@@ -192,7 +196,7 @@ def test_the_cost_is_that_of_the_hardware_that_extracted_most(tmp_path):
     features.add({"untimed": torch.zeros(1, 240)})
     assert features.cost() is None
     path = str(write_noise(tmp_path / "a.wav"))
-    extract(Shard((features,), (Recording("a", path, 0.5),)), torch.device("cpu"))
+    extract(Shard((features,), (Recording("a", audio.Sound(path), 0.5),)), torch.device("cpu"))
     assert features.cost().seconds > 0 and features.cost().audio_seconds == 0.5
     for name in "bc":
         features.add({name: torch.zeros(1, 240)}, Cost("a GPU", 1, 0.4))

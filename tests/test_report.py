@@ -19,7 +19,7 @@ from analysis.report.exhibits import Chart, Table
 from analysis.report.formats import latex, markdown
 from analysis.report.sections import cost, published
 from analysis.scores import Comparison
-from tests.invented import invented_study, undrawn  # noqa: F401
+from tests.invented import invented_study
 
 UPSTREAMS = list(published_scores().index.unique("model"))
 ODD_NAMES = ["$x^$ <b>&_a|b%", "感情認識", "a-very-long-name/" * 6, "=1+1"]

@@ -1,14 +1,15 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from grid.plan import make_plan
 from grid.search import Search
 from grid.study_file import load_study
+from search_spaces import SPACES
 from search_spaces.space import Space
+from tests.support import edited_corpus
+from trainables.errors import InputError
+from trainables.methods import METHODS
 from trainables.results import Result
-from trainables.runs import Run
 
 PAPER = {"b": 1, "scale": 5, "eta": 1, "mu": 0.01, "alpha": 0.1, "beta": 0.001}
 
@@ -16,28 +17,32 @@ PAPER = {"b": 1, "scale": 5, "eta": 1, "mu": 0.01, "alpha": 0.1, "beta": 0.001}
 @pytest.fixture
 def searched(study):
     """Run a search whose results come from `outcome(method, problem)` in place of training."""
-    cell = make_plan(load_study(study)).cells[-1]
-    spec, space = cell.search
 
     def run(journals, outcome, backwards=False, **changes):
-        results, base = {}, Run(cell.method, cell.features, cell.fold.problem, 0)
-        search = Search(
-            base, spec.model_copy(update=changes), space, journals, lambda run: results.get(run.id)
-        )
+        study["methods"]["sot"]["search"] = {"trials": 4, "generation": 2, "select": "information"} | changes
+        results = {}
+        search = Search(make_plan(load_study(study)).cells[-1], journals, results.get)
         while waiting := search.advance():
-            trial = waiting[-1 if backwards else 0]
-            results[trial.run.id] = outcome(trial.run.method, base.problem)
+            run = waiting[-1 if backwards else 0]
+            results[run] = outcome(run.method, run.problem)
+        assert search.size == len(results)
         return search
 
     return run
 
 
+def guessing(problem, target):
+    validation = np.eye(4)[list(problem.validation.labels)]
+    return Result(started=0, probabilities={"validation": validation, "target": target})
+
+
+def in_turn(problem, shift=0):
+    return np.eye(4)[(np.arange(len(problem.target)) + shift) % 4]
+
+
 def confident_near_eta_of_a_tenth(method, problem):
     confidence = 1 / (1 + abs(np.log(method.eta / 0.1)))
-    target = confidence * np.eye(4)[np.arange(len(problem.target)) % 4] + (1 - confidence) / 4
-    return Result(
-        started=0, probabilities={"validation": np.eye(4)[list(problem.validation.labels)], "target": target}
-    )
+    return guessing(problem, confidence * in_turn(problem) + (1 - confidence) / 4)
 
 
 def values(search):
@@ -46,10 +51,18 @@ def values(search):
 
 def test_a_search_starts_at_the_papers_values_and_closes_in(searched, tmp_path):
     search = searched(tmp_path, confident_near_eta_of_a_tenth, trials=48, generation=8)
-    assert values(search)[0] == PAPER
+    assert values(search)[0].items() >= PAPER.items()
     misses = [abs(np.log(each["eta"] / 0.1)) for each in values(search)]
     assert search.winner().number == np.argmin(misses)
     assert np.median(misses[-16:]) < np.median(misses[:8]) / 2
+
+
+def test_only_the_best_third_of_a_generation_runs_in_full(searched, tmp_path):
+    search = searched(tmp_path, confident_near_eta_of_a_tenth, trials=6, generation=6)
+    best_first = sorted(search.trials, key=lambda trial: abs(np.log(trial.values["eta"] / 0.1)))
+    assert [(t.pruned, t.run.method.steps) for t in best_first] == [(False, 20)] * 2 + [(True, 5)] * 4
+    whole = searched(tmp_path, confident_near_eta_of_a_tenth, trials=6, generation=6, prune=False)
+    assert [trial.run.method.steps for trial in whole.trials] == [20] * 6
 
 
 def test_neither_the_order_of_finishing_nor_a_later_extension_changes_it(searched, tmp_path):
@@ -58,7 +71,7 @@ def test_neither_the_order_of_finishing_nor_a_later_extension_changes_it(searche
     extended = searched(
         tmp_path / "b", confident_near_eta_of_a_tenth, backwards=True, trials=14, generation=4
     )
-    assert values(extended) == values(whole)
+    assert extended.trials == whole.trials
 
 
 def test_a_stored_search_does_not_ask_the_sampler_again(searched, tmp_path, monkeypatch):
@@ -67,14 +80,62 @@ def test_a_stored_search_does_not_ask_the_sampler_again(searched, tmp_path, monk
     assert values(searched(tmp_path, confident_near_eta_of_a_tenth)) == values(first)
 
 
-def test_diverged_and_collapsed_trials_lose_to_a_poor_one(searched, tmp_path):
+def test_diverged_and_collapsed_trials_cannot_win(searched, tmp_path):
+    def collapsed(_, problem):
+        return guessing(problem, np.eye(4)[[0] * len(problem.target)])
+
     def outcome(method, problem):
-        result = confident_near_eta_of_a_tenth(method, problem)
         if method.eta == PAPER["eta"]:
+            result = confident_near_eta_of_a_tenth(method, problem)
             result.probabilities["validation"] = 1 - result.probabilities["validation"]
             return result
-        result.probabilities["target"][:] = [1, 0, 0, 0]
-        return replace(result, error="diverged") if method.eta > 1 else result
+        return Result(started=0, error="diverged") if method.eta > 0.1 else collapsed(method, problem)
 
     assert searched(tmp_path, outcome, trials=12).winner().number == 0
     assert searched(tmp_path / "b", lambda *_: Result(started=0, error="diverged")).winner() is None
+    assert searched(tmp_path / "c", collapsed).winner() is None
+
+
+def test_by_default_the_trial_that_agrees_with_auto_wins_and_the_oracle_takes_the_right_one(
+    searched, study, tmp_path
+):
+    fold = make_plan(load_study(study)).cells[-1].fold
+    labels = ["neutral", "happy", "angry", "sad"]
+
+    def outcome(method, problem):
+        if method.name == "auto" or method.eta == PAPER["eta"]:
+            return guessing(problem, in_turn(problem))
+        return guessing(problem, np.eye(4)[[labels.index(fold.truth[clip]) for clip in problem.target]])
+
+    label_free, oracle = (searched(tmp_path, outcome, select=select).winner() for select in (None, "oracle"))
+    assert (label_free.number, label_free.objective) == (0, 100)
+    assert (oracle.number, oracle.objective) == (1, 100)
+
+
+def test_without_a_mismatch_validation_alone_selects(study):
+    cells = [cell for cell in make_plan(load_study(study)).cells if cell.search]
+    assert {cell.task.name: cell.search[0].select for cell in cells} == {
+        "within": "validation",
+        "across": "agreement",
+    }
+
+
+@pytest.mark.parametrize(
+    ("edit", "method", "words"),
+    [
+        (lambda table: table.drop(columns="label"), {"search": {"select": "oracle"}}, "it has none"),
+        (lambda table: table[:7], {"search": {"select": "agreement"}}, "needs 8 clips, and it has 7"),
+        (lambda table: table[:1], {"adabn": True}, "needs 8 clips, and it has 1"),
+    ],
+)
+def test_a_target_that_cannot_serve_is_refused(study, tmp_path, edit, method, words):
+    study["corpora"]["phone"] = edited_corpus(study["corpora"]["phone"], tmp_path, edit)
+    with pytest.raises(InputError, match=words):
+        make_plan(load_study(study | {"methods": {"sot": method}}))
+
+
+def test_every_method_has_a_space_which_takes_in_the_users_own_value(study):
+    assert set(SPACES) >= set(METHODS)
+    study["methods"] = {name: {"search": {}} for name in METHODS} | {"sot": {"eta": 50, "search": {}}}
+    spaces = {cell.name: cell.search[1] for cell in make_plan(load_study(study)).cells}
+    assert spaces["sot"].ranges["eta"]["high"] == spaces["sot"].start["eta"] == 50

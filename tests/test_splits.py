@@ -151,17 +151,11 @@ def test_partitions_of_the_published_sizes_make_the_papers_task(name, sizes):
     assert build_task(name, paper_study(name), {name: Corpus(READERS[name], clips, {})}).protocol == name
 
 
-def test_the_papers_study_runs_on_the_miniatures(tmp_path, in_process):
-    quick = ["seeds=1", "methods.probe.steps=60", "methods.probe.lr=0.003"]
-    results = grid.run("atmaja-2022", tmp_path, overrides=quick, upstreams=["fbank"])
-    assert list(results["task"].sort_values()) == [
-        "cmu-mosei",
-        "iemocap",
-        "jtes",
-        "msp-improv",
-        "msp-podcast",
-    ]
-    assert (results["ua"] > 70).all()
+def test_the_papers_tasks_can_be_learned_on_the_miniatures(tmp_path, in_process):
+    results = grid.run(
+        "atmaja-2022", tmp_path, overrides=["seeds=1", "methods=[linear]"], upstreams=["fbank"]
+    )
+    assert len(results) == 5 and (results["ua"] > 70).all()
 
 
 def test_check_reports_found_dropped_and_expected(tmp_path, capsys, monkeypatch):

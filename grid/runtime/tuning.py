@@ -65,7 +65,7 @@ class KeepWarm(FIFOScheduler):
 
 
 def run_searches(ledger: Ledger, pool: Pool, sync: Callable[[], None]) -> None:
-    store, total = ledger.store, ledger.trials_left()
+    store, total = ledger.store, ledger.search_runs_left()
 
     def trial(config: dict[str, Any]) -> dict[str, str]:
         failure = attempt(
@@ -73,10 +73,10 @@ def run_searches(ledger: Ledger, pool: Pool, sync: Callable[[], None]) -> None:
         )
         return {"failure": failure}
 
-    with terminal.progress(f"Search, {total} trials", total) as update:
+    with terminal.progress(f"Search, {total} runs", total) as update:
 
         def on_progress(running: float) -> None:
-            update(total - ledger.trials_left() + running)
+            update(total - ledger.search_runs_left() + running)
             sync()
 
         tune.Tuner(

@@ -8,7 +8,8 @@ tasks:
   emodb: {source: emodb, folds: 5}
   ravdess: {source: ravdess, folds: 5}
   nemo: {source: nemo, folds: 5}
-upstreams: [fbank, whisper-base]
+upstreams: [fbank, whisper-tiny, whisper-base, whisper-small, wav2vec2-base-960h]
 methods:
+  linear: {}
   probe: {steps: 2000}
 seeds: 3

@@ -13,6 +13,15 @@ tasks:
   nemo-to-ravdess: {source: nemo, target: ravdess}
 upstreams: [whisper-base]
 methods:
-  source: {encoder: mlp}
-  sot: {encoder: mlp, search: {space: sot, trials: 30}}
+  linear: {}
+  standardize: {}
+  coral: {}
+  auto: {}
+  source: {encoder: mlp, search: {trials: 30}}
+  adabn: {encoder: mlp, search: {trials: 30}}
+  dat: {encoder: mlp, search: {trials: 30}}
+  dasl: {encoder: mlp, search: {trials: 30}}
+  sot: {encoder: mlp, search: {trials: 30}}
+  # What is left of SOT without its two losses: batch statistics that both domains share.
+  sot-batches-only: {method: sot, encoder: mlp, eta: 0, mu: 0, search: {space: source, trials: 30}}
 seeds: 3

@@ -62,6 +62,14 @@ def assign_folds(speakers: pd.Series, folds: int) -> pd.Series:
     return speakers.map(fold_of)
 
 
+def first_speakers(speakers: pd.Series, share: float) -> pd.Series:
+    """Whether each clip is of an arbitrary share of the speakers. At least one is, and one is not."""
+    ordered = sorted(speakers.unique(), key=lambda speaker: fingerprint("adaptation", speaker))
+    if len(ordered) < 2 or "" in ordered:
+        raise InputError("adapting on some speakers needs two or more of them, and a speaker for each clip")
+    return speakers.isin(ordered[: min(max(1, round(share * len(ordered))), len(ordered) - 1)])
+
+
 def hold_out(clips: pd.DataFrame, share: float) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Training and validation clips. A speaker whose leaving would take a class from training stays."""
     table = clips.groupby(["speaker", "label"]).size().unstack(fill_value=0)
