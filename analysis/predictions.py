@@ -1,8 +1,11 @@
-"""The predictions for single clips, which lie beside MLflow's database as they are too many for it."""
+"""Predictions and embeddings of single clips, which are too many for MLflow and lie beside its database."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import BinaryIO
 
 import pandas as pd
 import pyarrow.parquet
@@ -14,6 +17,7 @@ FILE = "predictions.parquet"
 MAP_FILE = "embedding-map.parquet"
 RUN = ["task", "upstream", "method", "fold", "seed"]
 COLUMNS = [*RUN, "clip", "speaker", "label", "predicted"]
+MAP_COLUMNS = [*RUN, "run_id", "domain", "label", "x", "y"]
 REMEDY = "Running the study again writes it, and repeats no finished run."
 
 
@@ -61,17 +65,9 @@ class TaskPredictions:
 
 def read_predictions(folder: Path | None, scored: pd.DataFrame) -> dict[str, TaskPredictions]:
     """By task, those of the `scored` runs. The file is used only if it gives the counts that MLflow has."""
-    if folder is None:
-        raise SourceError(f"An MLflow server does not hold {FILE}: report on the study's folder instead.")
-    path = folder / FILE
-    if not path.is_file():
-        raise SourceError(f"There is no {FILE} beside the MLflow database. {REMEDY}")
-    try:
-        with path.open("rb") as file:
-            labels = [name[2:] for name in pyarrow.parquet.read_schema(file).names if name.startswith("p_")]
-            table = pd.read_parquet(file, columns=COLUMNS).dropna(subset="label")
-    except (OSError, pyarrow.ArrowException):
-        raise SourceError(f"{FILE} cannot be read. {REMEDY}") from None
+    with _opened(folder, FILE) as file:
+        labels = [name[2:] for name in pyarrow.parquet.read_schema(file).names if name.startswith("p_")]
+        table = pd.read_parquet(file, columns=COLUMNS).dropna(subset="label")
     table = table.merge(scored[[*RUN, "system"]])
     counts = (table["label"] == table["predicted"]).groupby([table[name] for name in [*RUN, "label"]])
     tracked = {
@@ -86,3 +82,25 @@ def read_predictions(folder: Path | None, scored: pd.DataFrame) -> dict[str, Tas
         seen = {*rows["label"].unique(), *rows["predicted"].unique()}
         tasks[task] = TaskPredictions(rows, [label for label in labels if label in seen])
     return tasks
+
+
+def read_maps(folder: Path | None, runs: pd.DataFrame) -> pd.DataFrame:
+    """The points of these runs, with their `system`. Those of any other run are out of date."""
+    with _opened(folder, MAP_FILE) as file:
+        table = pd.read_parquet(file).reindex(columns=MAP_COLUMNS)
+    if table.empty or (table := table.merge(runs[[*RUN, "run_id", "system"]])).empty:
+        raise SourceError(f"{MAP_FILE} holds none of the runs in MLflow.")
+    return table
+
+
+@contextmanager
+def _opened(folder: Path | None, name: str) -> Iterator[BinaryIO]:
+    if folder is None:
+        raise SourceError(f"An MLflow server does not hold {name}: report on the study's folder instead.")
+    if not (folder / name).is_file():
+        raise SourceError(f"There is no {name} beside the MLflow database. {REMEDY}")
+    try:
+        with (folder / name).open("rb") as file:
+            yield file
+    except (OSError, pyarrow.ArrowException):
+        raise SourceError(f"{name} cannot be read. {REMEDY}") from None

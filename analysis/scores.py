@@ -28,11 +28,16 @@ class Comparison:
     cells: pd.DataFrame | None = None  # As `task_scores` gives them.
     corpus_of: dict[str, str] = field(default_factory=dict)  # Task -> the corpus that it tests on.
     data: dict[str, str] = field(default_factory=dict)  # Task -> words on its clips.
-    winners: list[dict] = field(default_factory=list)
+    mismatched: list[str] = field(default_factory=list)  # The tasks whose test clips are of another kind.
+    oracles: list[str] = field(default_factory=list)  # The systems whose search chose by the test labels.
+    trials: pd.DataFrame | None = None  # As `searches.with_states` gives them.
+    searches: list[dict] = field(default_factory=list)  # As `searches.outcomes` gives them.
     failures: list[dict] = field(default_factory=list)
     runs: pd.DataFrame | None = None  # As `whole_seeds` gives them.
     predictions: dict[str, "TaskPredictions"] = field(default_factory=dict)  # By task.
     why_no_predictions: str = ""
+    maps: pd.DataFrame | None = None  # As `read_maps` gives them.
+    why_no_maps: str = ""
 
     @cached_property
     def by_metric(self) -> list["Comparison"]:
@@ -49,7 +54,11 @@ class Comparison:
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
-        return rank(self.blocks)
+        """An oracle is listed last, with its mean alone."""
+        ranks = rank(self.blocks.drop(self.oracles).reindex(self.blocks.index))
+        means = self.blocks.loc[self.oracles].mean(axis="columns", skipna=False)
+        ranks["mean"] = ranks["mean"].fillna(ranks["system"].map(means))
+        return ranks
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
@@ -57,7 +66,7 @@ class Comparison:
 
     @cached_property
     def stats(self) -> dict[str, Any]:
-        return friedman(self.blocks)
+        return friedman(self.blocks.drop(self.oracles))
 
     @cached_property
     def ordered(self) -> pd.DataFrame:
@@ -69,9 +78,44 @@ class Comparison:
         """Of the tasks that have clips enough for intervals and paired tests."""
         return {task: each.tally for task, each in self.predictions.items() if each.tally}
 
+    @cached_property
+    def resampled(self) -> dict[str, pd.DataFrame]:
+        """By task, each system's UA in each resample. Tasks that share their speakers draw the same ones."""
+        corpora = sorted(set(self.corpus_of.values()))
+        return {
+            task: pd.DataFrame(
+                tally.resampled(seed=corpora.index(self.corpus_of[task]))[0], columns=tally.hits.columns
+            )
+            for task, tally in self.tallies.items()
+        }
+
+    @cached_property
+    def unlabelled(self) -> list[str]:
+        """The tasks that have predictions and nothing to score them by."""
+        if self.runs is None:
+            return []
+        return [task for task, ua in self.runs.groupby("task")["ua"] if ua.isna().all()]
+
+    @cached_property
+    def predicted_shares(self) -> dict[str, pd.DataFrame]:
+        """By unlabelled task: the percent of its clips that each system puts in each class."""
+        if self.runs is None:
+            return {}
+        runs = self.runs[self.runs["task"].isin(self.unlabelled)].dropna(subset="predicted_counts")
+        shares = {}
+        for task, own in runs.groupby("task"):
+            counts = pd.DataFrame(list(own["predicted_counts"]), index=own["system"]).groupby(level=0).sum()
+            shares[task] = 100 * counts.div(counts.sum(axis="columns"), axis="index")
+        return shares
+
     def standing(self, task: str) -> pd.Series:
-        """The systems that have a score on a task, best first."""
-        return self.ordered[task].dropna().sort_values(ascending=False, kind="stable")
+        """The systems that have a score on a task: the best first, and oracles last."""
+        scores = self.ordered[task].dropna().sort_values(ascending=False, kind="stable")
+        return scores.sort_index(key=lambda names: names.isin(self.oracles), kind="stable")
+
+    def contenders(self, task: str) -> pd.Series:
+        """Those that may be called a task's best."""
+        return self.standing(task).drop(self.oracles, errors="ignore")
 
 
 def count_classes(labels: Iterable[str], predicted: Iterable[str]) -> ClassCounts:

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from analysis import store
+from analysis import searches, store
 from analysis.errors import SourceError
-from analysis.predictions import read_predictions
+from analysis.predictions import read_maps, read_predictions
 from analysis.scores import Comparison, task_scores, whole_seeds
 
 CELL = ["task", "upstream", "method", "fold"]
@@ -31,7 +31,11 @@ TRIAL_COLUMNS = [*CELL, "trial", "objective"]
 TRIAL_DETAILS = ["validation_ua", "target_information", "collapsed", "winner", "seconds", "status", "error"]
 TRIAL_DETAILS += ["select", "pruned", "screened"]
 OTHER_COLUMNS = ["kind", "system", "target", "data", "folds", "class_counts", "searched"]
-OTHER_COLUMNS += ["algorithm", "model", "protocol", "layer_weights", "cost"]
+OTHER_COLUMNS += ["algorithm", "model", "protocol", "layer_weights", "cost", "settings", "mismatched"]
+OTHER_COLUMNS += ["hindsight_ua", "negative_transport", "chance_transport", "predicted_counts"]
+FLAGS = ["winner", "collapsed", "pruned"]
+MEASURES = ["objective", "screened", "hindsight_ua", "negative_transport", "chance_transport"]
+ORACLE_MARK = " (oracle)"
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,11 @@ class TrackedStudy:
     ) -> "TrackedStudy":
         columns = list(dict.fromkeys(RESULT_COLUMNS + TRIAL_COLUMNS + TRIAL_DETAILS + OTHER_COLUMNS))
         table = pd.DataFrame(runs, columns=columns)
-        table = table.astype({"fold": int, "seed": int, "folds": int, "trial": "Int64", "winner": bool})
+        table = table.astype({"fold": int, "seed": int, "folds": int, "trial": "Int64"})
+        table = table.astype(dict.fromkeys(MEASURES, float))
+        table[[*FLAGS, "mismatched"]] = table[[*FLAGS, "mismatched"]].eq(True)
+        # In the name, the mark goes wherever the system's numbers go.
+        table.loc[table["select"] == "oracle", "system"] += ORACLE_MARK
         table = table.sort_values([*CELL, "seed", "trial"])
         finals, trials = (table[table["kind"] == kind].reset_index(drop=True) for kind in ("final", "trial"))
         return cls(name, description, finals, trials, folder)
@@ -74,6 +82,11 @@ class TrackedStudy:
             predictions, why_not = read_predictions(self.folder, scored) if len(scored) else {}, ""
         except SourceError as error:
             predictions, why_not = {}, str(error)
+        try:
+            maps, why_no_maps = read_maps(self.folder, whole), ""
+        except SourceError as error:
+            maps, why_no_maps = None, str(error)
+        trials = searches.with_states(self.searched)
         return Comparison(
             title=self.name,
             description=self.description,
@@ -82,11 +95,16 @@ class TrackedStudy:
             cells=cells,
             corpus_of=tasks["target"].to_dict(),
             data=tasks["data"].to_dict(),
-            winners=self.searched[self.searched["winner"]].to_dict("records"),
+            mismatched=list(self.finals.loc[self.finals["mismatched"], "task"].unique()),
+            oracles=list(self.finals.loc[self.finals["select"] == "oracle", "system"].unique()),
+            trials=trials,
+            searches=searches.outcomes(trials, self.finals),
             failures=runs[runs["status"] == "failed"].to_dict("records"),
             runs=whole,
             predictions=predictions,
             why_no_predictions=why_not,
+            maps=maps,
+            why_no_maps=why_no_maps,
         )
 
 
@@ -118,7 +136,9 @@ def _row(run: store.entities.Run) -> dict[str, Any]:
         "algorithm": run.data.params.get("algorithm"),
         "status": run.info.status.lower(),
         "trial": int(tags["trial"]) if "trial" in tags else None,
-        "winner": tags.get("winner") == "true",
-        "collapsed": tags.get("collapsed") == "true",
-        "pruned": tags.get("pruned") == "true",
+        "settings": run.data.params,
+        **{flag: tags.get(flag) == "true" for flag in FLAGS},
+        # A store may lack these two tags: its searches then had one criterion, and its tasks one mismatch.
+        "select": tags.get("select", "information" if "trial" in tags else "none"),
+        "mismatched": tags.get("mismatched") == "true" or tags["source"] != tags["target"],
     }

@@ -34,18 +34,20 @@ class Tally:
 
     @cached_property
     def intervals(self) -> pd.DataFrame:
-        """`low` and `high` by metric and system, from percentiles that are widened for few units."""
-        random, units = np.random.default_rng(0), self.units
+        """`low` and `high` by metric and system."""
+        low, high = interval(self.resampled(seed=0), self.units, axis=1)
+        index = pd.MultiIndex.from_product([["UA", "WA"], self.hits.columns], names=["metric", "system"])
+        return pd.DataFrame({"low": low.ravel(), "high": high.ravel()}, index=index)
+
+    def resampled(self, seed: int) -> np.ndarray:
+        """`scores` of the bootstrap. With one seed, test sets of the same units draw the same ones."""
+        random, units = np.random.default_rng(seed), self.units
         batches = -(-RESAMPLES * len(self.clips) // DRAWS_AT_ONCE)
         scores = []
         for batch in np.array_split(np.arange(RESAMPLES), min(batches, RESAMPLES)):
             drawn = random.integers(units, size=(len(batch), units)) + units * np.arange(len(batch))[:, None]
             scores.append(self.scores(np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)))
-        # Plain percentiles are too narrow: with eight speakers they miss twice as often as they claim.
-        tail = scipy.special.ndtr(np.sqrt(units / (units - 1)) * scipy.special.stdtrit(units - 1, ALPHA / 2))
-        low, high = np.quantile(np.concatenate(scores, axis=1), [tail, 1 - tail], axis=1)
-        index = pd.MultiIndex.from_product([["UA", "WA"], self.hits.columns], names=["metric", "system"])
-        return pd.DataFrame({"low": low.ravel(), "high": high.ravel()}, index=index)
+        return np.concatenate(scores, axis=1)
 
     def scores(self, repeats: np.ndarray) -> np.ndarray:
         """[UA and WA, resamples, systems], where `repeats` says how often each resample holds each unit."""
@@ -82,6 +84,12 @@ class Tally:
         swapped = pairs.assign(system=pairs["other"], other=pairs["system"], difference=-pairs["difference"])
         both = pd.concat([pairs, swapped])
         return both[both["system"] == system].set_index("other")
+
+
+def interval(resampled: np.ndarray, units: int, axis: int = 0) -> np.ndarray:
+    """Its two ends. Plain percentiles are too narrow: with eight speakers they miss twice as often."""
+    tail = scipy.special.ndtr(np.sqrt(units / (units - 1)) * scipy.special.stdtrit(units - 1, ALPHA / 2))
+    return np.quantile(resampled, [tail, 1 - tail], axis=axis)
 
 
 def paired_p(gaps: np.ndarray, coarse: bool = False) -> float:

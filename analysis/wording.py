@@ -11,6 +11,10 @@ def figure(value: float, digits: int = 1) -> str:
     return "–" if pd.isna(value) else f"{value:.{digits}f}"
 
 
+def signed(value: float) -> str:
+    return "–" if pd.isna(value) else f"{value:+z.1f}"
+
+
 def p_value(p: float) -> str:
     return "< 1e-99" if p < 1e-99 else f"{p:.3g}"
 
@@ -45,6 +49,21 @@ def run_text(run: dict) -> str:
     return f"trial {run['trial']}" if run["kind"] == "trial" else f"seed {run['seed']}"
 
 
+def fallbacks(comparison: Comparison) -> list[str]:
+    """A sentence for each system with searches that found nothing."""
+    places: dict[str, list[str]] = {}
+    folded = {search["task"] for search in comparison.searches if search["fold"]}
+    for search in comparison.searches:
+        if search["fell_back"]:
+            fold = f" (fold {search['fold']})" * (search["task"] in folded)
+            places.setdefault(search["system"], []).append(search["task"] + fold)
+    return [
+        f"The search of {system} has no winner on {listing(tasks)}: every trial that ran in full diverged or"
+        " collapsed, so its final runs use the method's own values."
+        for system, tasks in places.items()
+    ]
+
+
 def gaps(comparison: Comparison) -> list[str]:
     """A sentence for each reason why tasks or systems are left out of the ranks."""
     scores = comparison.scores
@@ -58,6 +77,12 @@ def gaps(comparison: Comparison) -> list[str]:
             reason = "Every system failed on" if states == {"failed"} else "No system has a score on"
         reasons.setdefault(reason, []).append(task)
     sentences = [f"{why} {listing(tasks)}, which the ranks leave out." for why, tasks in reasons.items()]
-    if lacking := list(scores.index[scores.drop(columns=unscored).isna().any(axis="columns")]):
+    contenders = scores.drop(index=comparison.oracles, columns=unscored)
+    if lacking := list(contenders.index[contenders.isna().any(axis="columns")]):
         sentences.append(f"Not ranked, for lack of a score on some task: {listing(lacking)}.")
+    if comparison.oracles:
+        sentences.append(
+            f"Shown but not ranked: {listing(comparison.oracles)}. An oracle's search chose by the test"
+            " labels, so its scores are too high for a target that has none."
+        )
     return sentences

@@ -1,6 +1,7 @@
 """Scoring, which is where test labels first meet a run, and what is tracked of each outcome."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -62,7 +63,10 @@ def record_of(outcome: Outcome, cost: Cost | None) -> Record:
             details["hindsight_ua"] = None if trial.pruned else accuracies(counts).get("ua")
             scored_by = trial.objective, trial.screened
         else:
-            details |= {"class_counts": counts, "negative_transport": _negative_transport(outcome)}
+            details |= {"class_counts": counts, **_negative_transport(outcome)}
+            if not counts:
+                predicted = Counter(cell.task.predicted(cell.fold, result.probabilities["target"]))
+                details["predicted_counts"] = {label: predicted[label] for label in cell.task.labels}
             scores |= accuracies(counts)
             scored_by = counts
     if trial and not outcome.final:
@@ -88,16 +92,24 @@ def record_of(outcome: Outcome, cost: Cost | None) -> Record:
     )
 
 
-def _negative_transport(outcome: Outcome) -> float | None:
-    """Of the mass that reaches labelled target clips, the percentage that comes from another emotion."""
+def _negative_transport(outcome: Outcome) -> dict[str, float | None]:
+    """Of the mass that reaches labelled target clips, the percentage that comes from another emotion.
+
+    By chance, each class would send and receive the same mass, but to and from any other.
+    """
+    unknown: dict[str, float | None] = {"negative_transport": None}
     if (mass := outcome.result.views.get("transported")) is None:
-        return None
+        return unknown
     fold = outcome.cell.fold
     truth = np.array([fold.truth[clip] for clip in fold.problem.target[: len(mass)]])
-    total = mass[truth != ""].sum()
-    return (
-        float(100 - 100 * mass[truth[:, None] == outcome.cell.task.labels].sum() / total) if total else None
-    )
+    between = (truth[:, None] == outcome.cell.task.labels).T @ mass.astype(np.float64)
+    if not between.any():
+        return unknown
+    between /= between.sum()
+    return {
+        "negative_transport": float(100 - 100 * between.trace()),
+        "chance_transport": float(100 - 100 * between.sum(axis=0) @ between.sum(axis=1)),
+    }
 
 
 def embedding_map(outcomes: Iterable[Outcome]) -> pd.DataFrame:

@@ -14,8 +14,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from analysis.predictions import FILE as PREDICTIONS
 from analysis.scores import Comparison
-from analysis.wording import cell_text, figure, gaps, run_text
+from analysis.wording import cell_text, fallbacks, figure, gaps, listing, run_text
 
 if TYPE_CHECKING:
     from grid.plan import Plan
@@ -84,6 +85,18 @@ def show_plan(plan: "Plan", console: Console = err) -> None:
     say(f"Final runs: {plan.final_runs}. Search trials: {plan.trials}.", console)
 
 
+def _show_wide(names: Sequence[str], columns: list[list[str]]) -> None:
+    """Columns that do not fit the terminal continue in another table."""
+    tables = [[["System", *names]]]
+    for column in columns:
+        if len(tables[-1]) > 1 and sum(3 + max(map(len, each)) for each in [*tables[-1], column]) > out.width:
+            tables.append([tables[0][0]])
+        tables[-1].append(column)
+    for table in tables:
+        header, *rows = zip(*table, strict=True)
+        show_table(header, rows)
+
+
 def show_comparison(comparison: Comparison) -> None:
     ranks = comparison.ranks
     systems = list(ranks["system"])
@@ -92,18 +105,16 @@ def show_comparison(comparison: Comparison) -> None:
         [f"Mean {comparison.metric}", *map(figure, ranks["mean"])],
         *([task, *(cell_text(comparison, system, task) for system in systems)] for task in comparison.scores),
     ]
-    # Columns that do not fit the terminal continue in another table.
-    tables = [[["System", *systems]]]
-    for column in columns:
-        if len(tables[-1]) > 1 and sum(3 + max(map(len, each)) for each in [*tables[-1], column]) > out.width:
-            tables.append([tables[0][0]])
-        tables[-1].append(column)
-    for table in tables:
-        header, *rows = zip(*table, strict=True)
-        show_table(header, rows)
+    if comparison.unlabelled != list(comparison.scores):
+        _show_wide(systems, columns)
+    for task, shares in comparison.predicted_shares.items():
+        say(f"\nPercent of the clips of {task} that each system puts in each class:")
+        _show_wide(list(shares.index), [[label, *map(figure, shares[label])] for label in shares])
     say()
-    for sentence in gaps(comparison):
+    for sentence in [*gaps(comparison), *fallbacks(comparison)]:
         say(sentence)
+    if comparison.unlabelled:
+        say(f"With no labels there is no score: see {PREDICTIONS} for {listing(comparison.unlabelled)}.")
     for run in comparison.failures[:LISTED_FAILURES]:
         say(
             f"Failed: {run['task']}, {run['system']}, fold {run['fold']}, {run_text(run)}: {run['error']}",

@@ -19,23 +19,13 @@ from analysis.report.exhibits import Chart, Table
 from analysis.report.formats import latex, markdown
 from analysis.report.sections import cost, published
 from analysis.scores import Comparison
-from tests.invented import invented_study
+from tests.invented import SOT, SOURCE, invented_adaptation, invented_study, reported, words
 
 UPSTREAMS = list(published_scores().index.unique("model"))
 ODD_NAMES = ["$x^$ <b>&_a|b%", "感情認識", "a-very-long-name/" * 6, "=1+1"]
 FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
 --disable-component-update --disable-sync --window-size=1200,900 --virtual-time-budget=5000 --dump-dom"""
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
-
-
-def reported(study):
-    write_report(study.comparison(), study.folder / "report")
-    return study.folder / "report"
-
-
-def words(report):
-    page = re.sub(r"<(style|svg).*?</\1>", "", (report / "index.html").read_text(), flags=re.DOTALL)
-    return " ".join(html.unescape(re.sub("<[^>]*>", "", page)).split())
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +40,21 @@ def two(tmp_path_factory):
     labels = [*ODD_NAMES, *(f"label {number}" for number in range(96))]
     tasks = {"../a task with a long name, " * 3: (9, 300)}
     return reported(invented_study(tmp_path_factory.mktemp("two"), ODD_NAMES[1:3], tasks, labels))
+
+
+@pytest.fixture(scope="module")
+def adapted(tmp_path_factory):
+    """With every section on adaptation, and awkward names."""
+    methods = {
+        "source": SOURCE,
+        ODD_NAMES[0]: SOT,
+        "weaker": SOT | {"eta": 0.1},
+        "no-transport": SOT | {"eta": 0.0},
+        ODD_NAMES[2]: SOT | {"select": "agreement", "skill": 0.7},
+    }
+    tasks = {"../a task with a long name, " * 3: "a", ODD_NAMES[3]: "unlabelled"}
+    folder = tmp_path_factory.mktemp("adapted")
+    return reported(invented_adaptation(folder, methods, tasks, [ODD_NAMES[0], *ODD_NAMES[2:]]))
 
 
 @pytest.fixture
@@ -73,7 +78,7 @@ def in_browser(tmp_path):
     return faults
 
 
-@pytest.mark.parametrize("systems", ["two", "twenty"])
+@pytest.mark.parametrize("systems", ["two", "twenty", "adapted"])
 def test_the_page_requests_nothing_and_no_label_overlaps(in_browser, systems, request):
     assert in_browser((request.getfixturevalue(systems) / "index.html").read_text()) == []
 
@@ -92,6 +97,14 @@ def test_every_table_and_figure_is_a_linked_file(twenty):
     assert set(re.findall(r'<a href="(\w+/.*?)"', page)) == files
     assert {Path(name).suffix for name in files} == {".csv", ".md", ".tex", ".svg", ".pdf"}
     assert all(path.read_bytes().startswith(b"%PDF") for path in twenty.glob("*/*.pdf"))
+
+
+def test_a_study_of_adaptation_has_its_own_sections_and_figures(adapted):
+    page = (adapted / "index.html").read_text()
+    sections = {"gains", "ablation", "before_after", "transport", "winners", "history", "sensitivity"}
+    assert sections < set(re.findall('<section id="(.*?)"', page)) and "<b>&" not in page
+    figures = "gain before-after-1 embedding-map search-history sensitivity-searched sensitivity-fixed"
+    assert set(figures.split()) < {path.stem for path in adapted.glob("figures/*.svg")}
 
 
 def test_the_answer_and_the_tables_agree(twenty):

@@ -36,7 +36,7 @@ def write_report(comparison: Comparison, out: Path) -> None:
         lstrip_blocks=True,
     )
     templates.filters |= {
-        name: getattr(wording, name) for name in ("figure", "p_value", "counted", "listing")
+        name: getattr(wording, name) for name in ("figure", "signed", "p_value", "counted", "listing")
     }
     templates.globals |= {"comparison": comparison, "save_table": save_table, "save_chart": save_chart}
     sections = [

@@ -1,20 +1,24 @@
 """The pieces that charts share. Lengths are in inches."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from analysis.report.drawing import BLUE
+from analysis.report.drawing import BLUE, FAINT, GREY, ORANGE
 from analysis.report.exhibits import Fit
 
 LINE = 0.165
 NAME_WIDTH = 3.0
 MOST_VECTOR_CELLS = 1000
+ALL_PANELS_WIDTH, WIDEST_PANEL = 8.8, 4.0
+MOST_NUMBERED_LABELS = 12
+CONFUSION_CELL = (0.6, 0.4)
 BLUES = LinearSegmentedColormap.from_list("blues", ["#f6f9fc", BLUE, "#0d3a61"])
 
 
@@ -34,6 +38,105 @@ def name_rows(axes: Axes, labels: Sequence[str]) -> None:
     for row, label in enumerate(labels):
         axes.annotate(
             label, (0, row), (-6, 0), axes.get_yaxis_transform(), "offset points", ha="right", va="center"
+        )
+
+
+def _wrapped(count: int, most_across: int, gap: float) -> tuple[int, float]:
+    """How many of these panels stand in a line, and the width of each."""
+    across = -(-count // -(-count // most_across))
+    return across, min(WIDEST_PANEL, ALL_PANELS_WIDTH / across) - gap
+
+
+def panels(
+    figure: Figure, fit: Fit, rows: Sequence[tuple[str, Sequence[str]]], height: float, below: float = 0.35
+) -> list[list[Axes]]:
+    """Each row is a name and its panels' titles. A long row wraps, and only a line's first has y ticks."""
+    across, width = _wrapped(max(len(titles) for _, titles in rows), most_across=6, gap=0.2)
+    grid, top = [], 0.0
+    for name, titles in rows:
+        label, fitted, row = fit(name, 1.3), [fit(title, width) for title in titles], []
+        for number, title in enumerate(fitted):
+            if (column := number % across) == 0:
+                top -= pitch(fitted) + max(height, pitch([label])) + (below if top else 0.05)
+            axes = axes_at(figure, width, height, column * (width + 0.2), top)
+            axes.set_title(title, y=1, pad=4)
+            axes.tick_params(labelsize=8, length=2, left=column == 0, labelleft=column == 0)
+            if column == 0:
+                axes.annotate(
+                    label, (0, 0.5), (-30, 0), "axes fraction", "offset points", ha="right", va="center"
+                )
+            row.append(axes)
+        grid.append(row)
+    return grid
+
+
+def share_scale(line: Sequence[Axes], scores: pd.Series, room_below: float = 0.1) -> None:
+    """One vertical scale for a row of panels."""
+    low, high = scores.agg(["min", "max"]).fillna(0)
+    reach = max(1, high - low)
+    low, high = low - room_below * reach, high + 0.12 * reach
+    ticks = [
+        tick for tick in MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high) if low <= tick <= high
+    ]
+    for axes in line:
+        axes.set(ylim=(low, high), yticks=ticks if scores.notna().any() else [])
+        axes.grid(axis="y")
+
+
+def legend_above(figure: Figure, keys: Sequence[tuple[str, Artist]]) -> None:
+    """Over what `panels` drew."""
+    figure.legend(
+        [mark for _, mark in keys],
+        [name for name, _ in keys],
+        loc="lower left",
+        bbox_to_anchor=(0, 0),
+        ncols=6,
+        frameon=False,
+        borderaxespad=0,
+        handletextpad=0.3,
+        columnspacing=1.4,
+    )
+
+
+def interval_panels(
+    rows: Sequence[tuple[str, str, pd.DataFrame]], systems: list[str], figure: Figure, fit: Fit
+) -> None:
+    """Each panel is a title, an axis label, and by system a `value`, `low`, `high` and whether `marked`."""
+    across, width = _wrapped(len(rows), most_across=5, gap=0.3)
+    labels = [fit(system, NAME_WIDTH) for system in systems]
+    titles = [fit(title, width) for title, _, _ in rows]
+    height = pitch(labels) * len(labels)
+    for number, (title, (_, axis, panel)) in enumerate(zip(titles, rows, strict=True)):
+        line, column = divmod(number, across)
+        axes = axes_at(figure, width, height, column * (width + 0.3), -line * (height + pitch(titles) + 0.65))
+        name_rows(axes, labels if column == 0 else [""] * len(labels))
+        places = [systems.index(system) for system in panel.index]
+        colours = [ORANGE if marked else BLUE for marked in panel["marked"]]
+        axes.hlines(range(len(labels)), 0, 1, FAINT, linewidth=0.4, transform=axes.get_yaxis_transform())
+        axes.hlines(places, panel["low"], panel["high"], colours, linewidth=7, alpha=0.35)
+        axes.scatter(
+            panel["value"], places, s=60, c=colours, marker="|", linewidth=1.4, clip_on=False, zorder=3
+        )
+        axes.set_title(title, y=1)
+        axes.set_xlabel(axis)
+        axes.xaxis.set_major_locator(MaxNLocator(max(4, int(2 * width)), steps=[1, 2, 5, 10]))
+        axes.grid(axis="x")
+        axes.spines["left"].set_visible(False)
+
+
+def confusion_matrices(matrices: Mapping[str, pd.DataFrame], figure: Figure, fit: Fit) -> None:
+    """Side by side under their titles, with their numbers. They share their rows and columns."""
+    first = next(iter(matrices.values()))
+    gap = pd.DataFrame({"": np.nan}, index=first.index)
+    joined = pd.concat([part for each in matrices.values() for part in (gap, each)][1:], axis="columns")
+    texts = joined.map(lambda percent: "" if pd.isna(percent) else f"{percent:.0f}")
+    upright = all("\n" not in fit(label, CONFUSION_CELL[0] - 0.08) for label in first.columns)
+    heat_map(figure, fit, joined, texts, CONFUSION_CELL, limits=(0, 100), upright=upright)
+    axes, columns = figure.axes[0], first.shape[1]
+    for number, title in enumerate(matrices):
+        middle = number * (columns + 1) + (columns - 1) / 2
+        axes.annotate(
+            title, (middle, 1), (0, 6), axes.get_xaxis_transform(), "offset points", ha="center", color=GREY
         )
 
 

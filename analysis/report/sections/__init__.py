@@ -1,11 +1,15 @@
 """The page's sections, in order. Each is a module with `TITLE` and `gather`, and a template of its name."""
 
 from analysis.report.sections import (
+    ablation,
     answer,
+    before_after,
     confusions,
     cost,
     data,
     failures,
+    gains,
+    history,
     intervals,
     layers,
     pairs,
@@ -13,12 +17,18 @@ from analysis.report.sections import (
     ranks,
     recall,
     scores,
+    sensitivity,
+    transport,
     winners,
 )
 
 SECTIONS = [
     answer,
     scores,
+    gains,
+    ablation,
+    before_after,
+    transport,
     ranks,
     intervals,
     pairs,
@@ -28,6 +38,8 @@ SECTIONS = [
     cost,
     published,
     winners,
+    history,
+    sensitivity,
     data,
     failures,
 ]

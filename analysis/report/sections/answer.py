@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from analysis.adaptation import gains, scored_tasks, systems_of
+from analysis.predictions import FILE
 from analysis.ranks import ALPHA
-from analysis.report.exhibits import Content
+from analysis.report.exhibits import Content, Table
 from analysis.scores import Comparison
-from analysis.wording import gaps
+from analysis.wording import fallbacks, gaps
 
 TITLE = "The answer"
 
@@ -19,7 +21,7 @@ def gather(comparison: Comparison) -> Content:
     leaders = _leaders(comparison)
     behind = (ranked["mean_rank"] - ranked["mean_rank"].min()).drop(leaders)
     beaten = behind > (stats["critical_difference"] if differ else np.inf)
-    scored = [task for task in comparison.scores if len(comparison.standing(task))]
+    scored = [task for task in comparison.scores if len(comparison.contenders(task))]
     return {
         "leaders": leaders,
         "differ": differ,
@@ -29,8 +31,31 @@ def gather(comparison: Comparison) -> Content:
         "tasks": [_on_task(comparison, task) for task in scored],
         "by_clip": [task for task, tally in comparison.tallies.items() if tally.unit == "clip"],
         "one_seed": comparison.cells is not None and (comparison.cells["seeds"] == 1).any(),
-        "gaps": gaps(comparison),
+        "gaps": [*gaps(comparison), *fallbacks(comparison)],
         "classes": _classes(comparison),
+        "adaptation": _adaptation(comparison),
+        "any_score": comparison.scores.notna().any(axis=None),
+        "predictions_file": FILE,
+        "shares": {
+            task: Table.grid(f"predicted-{number}", f"Percent of the clips of {task}.", shares, shares / 100)
+            for number, (task, shares) in enumerate(comparison.predicted_shares.items(), 1)
+        },
+    }
+
+
+def _adaptation(comparison: Comparison) -> dict[str, Any] | None:
+    adapting = [system.name for system in systems_of(comparison) if system.adapts and not system.oracle]
+    means = gains(comparison)[1].dropna(subset="gain")
+    means = means[means["system"].isin(adapting)]
+    if means.empty:
+        return None
+    return {
+        "best": means.iloc[0],
+        "tasks": scored_tasks(comparison),
+        "systems": len(means),
+        "ahead": list(means["system"][means["low"] > 0]),
+        "behind": list(means["system"][means["high"] < 0]),
+        "unclear": list(means["system"][(means["low"] <= 0) & (means["high"] >= 0)]),
     }
 
 
@@ -43,7 +68,7 @@ def _leaders(view: Comparison) -> list[str]:
 
 
 def _on_task(comparison: Comparison, task: str) -> dict[str, Any]:
-    standing = comparison.standing(task)
+    standing = comparison.contenders(task)
     best = _best(standing)
     facts = {"name": task, "best": best, "score": standing.iloc[0], "others": len(standing) - len(best)}
     if comparison.cells is None or not (tally := comparison.tallies.get(task)):

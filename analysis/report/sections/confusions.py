@@ -5,16 +5,13 @@ from functools import partial
 import pandas as pd
 from matplotlib.figure import Figure
 
-from analysis.report.charts import LINE, heat_map
-from analysis.report.drawing import GREY
+from analysis.report.charts import LINE, MOST_NUMBERED_LABELS, confusion_matrices, heat_map
 from analysis.report.exhibits import Chart, Column, Content, Fit, Table
 from analysis.scores import Comparison
 from analysis.wording import figure
 
 TITLE = "Confusion matrices"
-MOST_NUMBERED_LABELS = 12
 LISTED_ERRORS = 10
-CELL = (0.6, 0.4)
 COLUMNS: dict[str, Column] = {
     "label": "Label",
     "predicted": "Predicted",
@@ -52,20 +49,14 @@ def gather(comparison: Comparison) -> Content:
     return {"small": small, "large": large, "others": others, "table": table}
 
 
-def _whole(matrix: pd.DataFrame) -> pd.DataFrame:
-    return matrix.map("{:.0f}".format)
-
-
 def _grid(system: str, matrix: pd.DataFrame) -> Table:
     """Only for the page: the files have these numbers in one table."""
-    return Table.grid("", system, matrix, matrix / 100, _whole(matrix))
+    return Table.grid("", system, matrix, matrix / 100, matrix.map("{:.0f}".format))
 
 
 def _draw(matrix: pd.DataFrame, canvas: Figure, fit: Fit) -> None:
     if matrix.shape[1] <= MOST_NUMBERED_LABELS:
-        upright = all("\n" not in fit(label, CELL[0] - 0.08) for label in matrix.columns)
-        heat_map(canvas, fit, matrix, _whole(matrix), CELL, limits=(0, 100), upright=upright)
-        canvas.axes[0].set_title("True (rows) by predicted", y=1, color=GREY)
+        confusion_matrices({"True (rows) by predicted": matrix}, canvas, fit)
     else:
         scale = "Percent of the true class (row)"
         heat_map(canvas, fit, matrix, None, (LINE, LINE), limits=(0, 100), upright=False, scale=scale)

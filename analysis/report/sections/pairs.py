@@ -23,7 +23,9 @@ COLUMNS: dict[str, Column] = {
 
 
 def gather(comparison: Comparison) -> Content:
-    if not (paired := {task: tally for task, tally in comparison.tallies.items() if len(tally.pairs)}):
+    tallies = comparison.tallies.items()
+    paired = {task: tally for task, tally in tallies if len(tally.pairs) and len(comparison.contenders(task))}
+    if not paired:
         return comparison.why_no_predictions or None
     return {"parts": [_part(view, paired) for view in comparison.by_metric], "alpha": ALPHA}
 
@@ -45,17 +47,17 @@ def _part(view: Comparison, tallies: dict[str, Tally]) -> dict[str, Any]:
 def _against_best(view: Comparison, tallies: dict[str, Tally]) -> Table:
     cells = []
     for task, tally in tallies.items():
-        best = view.standing(task).index[0]
+        best = view.contenders(task).index[0]
         cells.append((best, task, 0.0, 1.0, "best"))
         for other, lead, p in tally.versus(view.metric, best)[["difference", "p_holm"]].itertuples():
-            text = f"{figure(abs(lead))} ({'< 0.001' if p < 0.001 else figure(p, 3)})"
+            text = f"{lead:z.1f} ({'< 0.001' if p < 0.001 else figure(p, 3)})"
             cells.append((other, task, lead, 0.5 * (p >= ALPHA), text))
     grid = pd.DataFrame(cells, columns=["system", "task", "lead", "shade", "text"])
     grid = grid.pivot(index="system", columns="task").reindex(view.ordered.index).dropna(how="all")
     caption = (
         f"Points of {view.metric} behind each task's best system, with Holm's p in brackets."
         " Shaded systems cannot be told from the best."
-    )
+    ) + " An oracle is never the best, so it can be behind by less than zero." * bool(view.oracles)
     return Table.grid(
         named("behind-best", view), caption, grid["lead"], grid["shade"], grid["text"].fillna("–")
     )

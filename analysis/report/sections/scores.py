@@ -17,6 +17,8 @@ SPREAD = {"": "", "_std": " std", "_min": " lowest", "_max": " highest"}
 
 
 def gather(comparison: Comparison) -> Content:
+    if comparison.unlabelled == list(comparison.scores):
+        return None
     return {"parts": [_part(view) for view in comparison.by_metric], "seeds": _seeds(comparison)}
 
 
@@ -25,8 +27,9 @@ def _part(view: Comparison) -> dict[str, Any]:
     texts = pd.DataFrame(
         {task: {name: cell_text(view, name, task) for name in scores.index} for task in scores}
     )
-    shades = (scores - scores.min()) / (scores.max() - scores.min())
-    shades = shades.fillna(0.5).where(scores.notna())
+    rivals = scores.drop(view.oracles)
+    shades = (rivals - rivals.min()) / (rivals.max() - rivals.min())
+    shades = shades.fillna(0.5).where(rivals.notna()).reindex(scores.index)
     caption = "Scores." if view.cells is None else f"{view.metric} in percent: the mean ± its std over seeds."
     caption += " Darker is better within a column."
     name = named("scores", view)

@@ -1,0 +1,89 @@
+"""Confusion matrices and embeddings of each mismatched task, without adaptation and with it."""
+
+from functools import partial
+
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from analysis.adaptation import System, baseline_of, systems_of
+from analysis.report.charts import MOST_NUMBERED_LABELS, confusion_matrices, legend_above, panels
+from analysis.report.drawing import BLUE, GREY, INK, ORANGE
+from analysis.report.exhibits import Chart, Content, Fit
+from analysis.scores import Comparison
+
+TITLE = "Before and after"
+COLOURS = [ORANGE, "#2e9b6b", "#8b5fbf", BLUE, "#d6a500", "#d8609a", "#3fb8c9", "#7a5230"]
+MARKS: dict[str, dict] = {
+    "source": {"marker": "o", "markersize": 4.5, "markeredgewidth": 0, "alpha": 0.25, "linestyle": ""},
+    "target": {"marker": "x", "markersize": 3, "markeredgewidth": 0.7, "linestyle": ""},
+}
+
+
+def gather(comparison: Comparison) -> Content:
+    systems = systems_of(comparison)
+    shown = {task: stages for task in comparison.mismatched if (stages := _stages(comparison, task, systems))}
+    if not shown:
+        return None
+    matrices, crowded, maps, unmapped = [], [], {}, []
+    points = {} if comparison.maps is None else dict(list(comparison.maps.groupby(["task", "system"])))
+    for number, (task, stages) in enumerate(shown.items(), 1):
+        each = comparison.predictions.get(task)
+        if each and len(each.labels) > MOST_NUMBERED_LABELS:
+            crowded.append(task)
+        elif each and "Before" in stages:
+            pair = {stage: each.matrix(stages[stage]) for stage in ("Before", "After")}
+            caption = f"{task}: {stages['Before']}, then {stages['After']}"
+            matrices.append(Chart(f"before-after-{number}", caption, partial(confusion_matrices, pair)))
+        mapped = {stage: system for stage, system in stages.items() if (task, system) in points}
+        unmapped += [f"{system} on {task}" for stage, system in stages.items() if stage not in mapped]
+        if mapped:
+            maps[task] = {f"{stage}: {system}": points[task, system] for stage, system in mapped.items()}
+    caption = "Both domains on the first two principal components of a system's embeddings, in one run."
+    return {
+        "matrices": matrices,
+        "crowded": crowded,
+        "map": Chart("embedding-map", caption, partial(_draw, maps)) if maps else None,
+        "unmapped": unmapped,
+    }
+
+
+def _stages(comparison: Comparison, task: str, systems: list[System]) -> dict[str, str]:
+    """The best adapted system, its baseline, and the best SOT. Without scores, `auto` stands for the best."""
+    assert comparison.runs is not None
+    finished = set(comparison.runs.loc[comparison.runs["task"] == task, "system"])
+    systems = [each for each in systems if each.name in finished]
+    scores = comparison.scores[task].fillna(0)
+    adapted = sorted(
+        (each for each in systems if each.adapts and not each.oracle),
+        key=lambda each: (-scores[each.name], each.algorithm != "auto"),
+    )
+    if not adapted:
+        return {}
+    best = adapted[0]
+    sot = next((each for each in adapted if each.algorithm == "sot" and not each.is_zero("eta")), best)
+    stages = {"Before": baseline_of(best, systems), "After": best, "SOT": None if sot == best else sot}
+    return {stage: system.name for stage, system in stages.items() if system}
+
+
+def _draw(maps: dict[str, dict[str, pd.DataFrame]], canvas: Figure, fit: Fit) -> None:
+    labels = sorted({label for row in maps.values() for own in row.values() for label in own["label"]} - {""})
+    colours = dict(zip(labels, COLOURS, strict=False)) if len(labels) <= len(COLOURS) else {}
+    plain = {"source": BLUE, "target": INK}
+    grid = panels(canvas, fit, [(task, list(row)) for task, row in maps.items()], height=1.7, below=0.12)
+    for row, line in zip(maps.values(), grid, strict=True):
+        for points, axes in zip(row.values(), line, strict=True):
+            for (domain, label), own in points.groupby(["domain", "label"]):
+                colour = colours.get(label, plain[domain])
+                axes.plot(own["x"], own["y"], color=colour, rasterized=True, **MARKS[domain])
+            axes.set(xticks=[], yticks=[])
+            axes.spines[:].set(visible=True, color=GREY, linewidth=0.3)
+    keys = [
+        (domain.capitalize(), Line2D([], [], color=INK if colours else plain[domain], **mark))
+        for domain, mark in MARKS.items()
+    ]
+    keys += [
+        (fit(label, 1), Line2D([], [], color=colour, marker="s", linestyle=""))
+        for label, colour in colours.items()
+    ]
+    legend_above(canvas, keys)
