@@ -83,6 +83,6 @@ def gaps(comparison: Comparison) -> list[str]:
     if comparison.oracles:
         sentences.append(
             f"Shown but not ranked: {listing(comparison.oracles)}. An oracle's search chose by the test"
-            " labels, so its scores are too high for a target that has none."
+            " labels, so its scores cannot be had on a target that has none."
         )
     return sentences

@@ -19,7 +19,7 @@ from analysis.wording import figure
 TITLE = "Sensitivity to η and μ"
 SYMBOLS = {"eta": "η", "mu": "μ"}
 SERIES = {"objective": ("Objective", BLUE), "ua": ("Test UA, after the fact", ORANGE)}
-BINS, MOST_TICKS = 4, 4
+BINS, TICK_PITCH = 4, 0.42
 COLUMNS: dict[str, Column] = {
     "system": "System",
     "task": "Task",
@@ -43,7 +43,8 @@ def gather(comparison: Comparison) -> Content:
             parts.append(
                 (chart, Table.of(f"sensitivity-{name}", "These points as a table.", points, COLUMNS))
             )
-    return {"parts": parts} if parts else None
+    hindsight = any(table.data["ua"].notna().any() for _, table in parts)
+    return {"parts": parts, "hindsight": hindsight} if parts else None
 
 
 def _searched(comparison: Comparison) -> list[pd.DataFrame]:
@@ -84,7 +85,7 @@ def _draw(curves: list[pd.DataFrame], searched: bool, canvas: Figure, fit: Fit) 
         name = curve["system"].iloc[-1] + " and its variants" * (not searched)
         rows.append((name, sorted(set(curve["task"]))))
     for curve, line in zip(curves, panels(canvas, fit, rows, height=1.2, below=0.55), strict=True):
-        places, ticks = _axis(curve["value"], evenly=not searched)
+        places, ticks = _axis(curve["value"], evenly=not searched, inches=line[0].bbox.width / canvas.dpi)
         for (_, own), axes in zip(curve.assign(place=places).groupby("task"), line, strict=True):
             _panel(own, axes, searched)
             margin = 0.14 * np.ptp(places)
@@ -97,7 +98,7 @@ def _draw(curves: list[pd.DataFrame], searched: bool, canvas: Figure, fit: Fit) 
     legend_above(canvas, keys)
 
 
-def _axis(values: pd.Series, evenly: bool) -> tuple[pd.Series, dict[float, float]]:
+def _axis(values: pd.Series, evenly: bool, inches: float) -> tuple[pd.Series, dict[float, float]]:
     """Each value's place, and the ticks' values by place. Zero has no place on a log scale."""
     if evenly or values.min() <= 0:
         places = values.rank(method="dense") if evenly else values
@@ -109,7 +110,7 @@ def _axis(values: pd.Series, evenly: bool) -> tuple[pd.Series, dict[float, float
         ticks = [
             (place, 10**place) for place in (decades if len(decades) > 1 else places.agg(["min", "max"]))
         ]
-    return places, dict(ticks[:: -(-len(ticks) // MOST_TICKS)])
+    return places, dict(ticks[:: -(-len(ticks) // int(inches / TICK_PITCH))])
 
 
 def _panel(points: pd.DataFrame, axes: Axes, searched: bool) -> None:

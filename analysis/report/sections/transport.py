@@ -22,7 +22,7 @@ def gather(comparison: Comparison) -> Content:
         return None
     means = runs.groupby(["system", "task"])[SHARES].mean()
     share, chance = (means[name].unstack() for name in SHARES)
-    texts = share.map(figure) + chance.map(" ({:.1f})".format, na_action="ignore").fillna("").astype(str)
+    texts = share.map(figure) + (" (" + chance.map(figure) + ")").where(chance.notna(), "")
     caption = (
         "Percent of the transported mass that joins different emotions, with what chance would give in"
         " brackets. Lower is better, and lighter."
