@@ -33,11 +33,15 @@ class Auto(ClosedForm):
     penalty: float = setting(0.003, ge=1e-6)
     use_speakers: bool = True
     rounds: int = setting(15, ge=0, le=1000)
-    anchor: float = setting(0.2, gt=0)
-    target_penalty: float = setting(0.5, ge=0.01)
+    anchor: float = setting(0.3, gt=0)
+    target_penalty: float = setting(0.25, ge=0.01)
 
     def solve(self, inputs: TimeMeans, problem: Problem) -> Fitted:
-        direction = self._on_source(inputs, problem.source, problem.classes)["weight"]
+        adapted = self.adapt(self.on_source(inputs, problem.source, problem.classes), inputs, problem)
+        return Fitted(adapted, {}, self.on_source(inputs, problem.train, problem.classes))
+
+    def adapt(self, source: Weights, inputs: TimeMeans, problem: Problem) -> Weights:
+        direction = source["weight"]
         scale = scaling(inputs, problem.target)
         rows = scaled_rows(scale, inputs, problem.target)
         known = problem.target_speakers if self.use_speakers else ()
@@ -55,14 +59,21 @@ class Auto(ClosedForm):
         # The upper layers hold the words, by which self-training would group the clips.
         lower = (inputs.layers + 1) // 2 * inputs.width
         weight[:lower] += self._self_train(rows[:, :lower], rows @ weight)
-        weight *= gain[:, None] * SHARPNESS / _deviation(rows @ weight)
-        adapted = scale | {"weight": weight, "bias": -centre @ weight, "speaker_bias": -offsets @ weight}
-        return Fitted(adapted, {}, self._on_source(inputs, problem.train, problem.classes))
+        sharpness, bias = _calibration(rows @ weight)
+        weight *= gain[:, None] * sharpness
+        return scale | {"weight": weight, "bias": bias - centre @ weight, "speaker_bias": -offsets @ weight}
 
-    def _on_source(self, inputs: TimeMeans, side: Labelled, classes: int) -> Weights:
-        scale = scaling(inputs, side.clips)
+    def on_source(self, inputs: TimeMeans, side: Labelled, classes: int) -> Weights:
+        """The sum of a classifier per layer, which transfers better than one on all, and costs less."""
+        scale, labels = scaling(inputs, side.clips), label_tensor(side, inputs)
         rows = scaled_rows(scale, inputs, side.clips)
-        weight, bias = BalancedRidge(rows, label_tensor(side, inputs), classes).solve(self.penalty)
+        layers = [
+            BalancedRidge(layer, labels, classes).solve(self.penalty) for layer in rows.split(inputs.width, 1)
+        ]
+        weight, bias = (
+            torch.cat([weight for weight, _ in layers]),
+            torch.stack([b for _, b in layers]).sum(dim=0),
+        )
         sharpness = SHARPNESS / _deviation(rows @ weight)
         return scale | {"weight": sharpness * weight, "bias": sharpness * bias}
 
@@ -77,7 +88,8 @@ class Auto(ClosedForm):
         leverages = ridge.leverages(factor)
         scores, weight = anchor, rows.new_zeros(rows.shape[1], anchor.shape[1])
         for _ in range(self.rounds):
-            labels = (SHARPNESS * scores / _deviation(scores)).softmax(dim=1)
+            sharpness, bias = _calibration(scores)
+            labels = (sharpness * scores + bias).softmax(dim=1)
             labels -= labels.mean(dim=0)
             weight = ridge.solve(factor, labels)
             scores = anchor + (rows @ weight - leverages * labels) / (1 - leverages)
@@ -102,6 +114,18 @@ def speaker_offsets(rows: Tensor, scores: Tensor, speakers: Tensor) -> Tensor:
     removed = float(np.interp(between.item(), [VOICE_SHARE, EMOTION_SHARE], [1, 0]))
     trust = (counts - 1) / (counts + HALF_TRUSTED_CLIPS - 2)
     return removed * trust * (members.T @ rows) / counts
+
+
+def _calibration(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The factor and bias that turn the target's scores into logits.
+
+    Centring puts zero near the commonest class, which the others then carve up. The bias moves it
+    to the mean of the classes' means, where a balanced target has it.
+    """
+    sharpness = SHARPNESS / _deviation(scores)
+    labels = (sharpness * scores).softmax(dim=1)
+    class_means = labels.T @ scores / (labels.sum(dim=0)[:, None] + 1)
+    return sharpness, -sharpness * class_means.mean(dim=0)
 
 
 def _deviation(scores: Tensor, dim: int | None = None) -> Tensor:
