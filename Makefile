@@ -1,4 +1,4 @@
-# Needs only Python 3.11+ and make. Everything is installed into .venv.
+# Needs only Python 3.11.4+ and make. Everything is installed into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
 
@@ -19,7 +19,7 @@ lint: install
 	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "sergrid needs Python 3.11+, as in: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "sergrid needs Python 3.11.4+, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@

@@ -3,7 +3,7 @@ from dataclasses import fields
 
 import pytest
 
-from grid.study import SearchSpec, Study, TaskSpec
+from grid.study import NoiseSpec, SearchSpec, Study, TaskSpec
 from grid.study_file import load_study
 from tests.support import ROOT
 from trainables.corpora import READERS
@@ -22,7 +22,7 @@ def test_every_key_and_setting_is_documented():
     words = set(
         re.findall(r"\w+", "".join((ROOT / f"docs/{page}.md").read_text() for page in ("study", "methods")))
     )
-    keys = {key for section in (Study, TaskSpec, SearchSpec) for key in section.model_fields}
+    keys = {key for section in (Study, TaskSpec, NoiseSpec, SearchSpec) for key in section.model_fields}
     assert not (keys | {field.name for method in METHODS.values() for field in fields(method)}) - words
 
 

@@ -1,6 +1,7 @@
 """The recommended label-free method: standardise, centre the speakers where that is safe, self-train."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -29,7 +30,7 @@ class Auto(ClosedForm):
     name = "auto"
     reads_speakers = True
 
-    adabn: bool = True
+    adabn: Literal[True] = True
     penalty: float = setting(0.003, ge=1e-6)
     use_speakers: bool = True
     rounds: int = setting(15, ge=0, le=1000)

@@ -1,6 +1,7 @@
 """Ridge regression on all layers, with its penalty chosen on the validation speakers."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -64,4 +65,4 @@ class Standardize(Linear):
 
     name = "standardize"
 
-    adabn: bool = True
+    adabn: Literal[True] = True

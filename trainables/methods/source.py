@@ -107,4 +107,4 @@ class Adabn(Source):
 
     name = "adabn"
 
-    adabn: bool = True
+    adabn: Literal[True] = True
