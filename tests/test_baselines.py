@@ -56,4 +56,5 @@ def test_adabn_is_the_source_model_with_the_targets_statistics(tmp_path, encoder
         for kind in (Source, Adabn)
     )
     assert np.array_equal(before["validation"], after["validation"])
-    assert unweighted_accuracy(truth, after["target"]) > unweighted_accuracy(truth, before["target"]) + 15
+    assert unweighted_accuracy(truth, before["target"]) < 90
+    assert unweighted_accuracy(truth, after["target"]) > 95
