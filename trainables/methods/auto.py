@@ -68,13 +68,9 @@ class Auto(ClosedForm):
         """The sum of a classifier per layer, which transfers better than one on all, and costs less."""
         scale, labels = scaling(inputs, side.clips), label_tensor(side, inputs)
         rows = scaled_rows(scale, inputs, side.clips)
-        layers = [
-            BalancedRidge(layer, labels, classes).solve(self.penalty) for layer in rows.split(inputs.width, 1)
-        ]
-        weight, bias = (
-            torch.cat([weight for weight, _ in layers]),
-            torch.stack([b for _, b in layers]).sum(dim=0),
-        )
+        ridges = (BalancedRidge(layer, labels, classes) for layer in rows.split(inputs.width, dim=1))
+        weights, biases = zip(*(ridge.solve(self.penalty) for ridge in ridges), strict=True)
+        weight, bias = torch.cat(weights), torch.stack(biases).sum(dim=0)
         sharpness = SHARPNESS / _deviation(rows @ weight)
         return scale | {"weight": sharpness * weight, "bias": sharpness * bias}
 
