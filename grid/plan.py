@@ -1,7 +1,7 @@
 """A study, resolved against the data and the models: everything that can be known before training."""
 
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -13,6 +13,7 @@ from grid.tasks import Fold, Task, build_task
 from search_spaces import SPACES, read_yaml
 from search_spaces.space import Space, widened
 from trainables.corpora import Corpus, read_corpus
+from trainables.corpora.noise import NoiseFolder
 from trainables.errors import InputError, listed, located, refuse, unknown
 from trainables.features.cache import Features, cache_root
 from trainables.features.upstreams import resolve
@@ -85,10 +86,11 @@ def make_plan(study: Study) -> Plan:
             upstreams.append(resolve(entry.model, entry.normalize, entry.pad))
 
     corpora = _read_corpora(study)
+    noise_folder = cache(NoiseFolder)  # Tasks that differ in SNR hash its sounds once.
     tasks = []
     for name in study.tasks:
         with located(f"tasks.{name}"):
-            tasks.append(build_task(name, study, corpora))
+            tasks.append(build_task(name, study, corpora, noise_folder))
 
     cells = []
     for entry, upstream in zip(study.upstreams, upstreams, strict=True):

@@ -1,6 +1,6 @@
 """A task's clips, parted into what a method may see and the labels that only scoring sees."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +45,12 @@ class Task:
         return count_classes(labels[labels != ""], self.predicted(fold, probabilities)[labels != ""])
 
 
-def build_task(name: str, study: Study, corpora: Mapping[str, Corpus]) -> Task:
+def build_task(
+    name: str,
+    study: Study,
+    corpora: Mapping[str, Corpus],
+    noise_folder: Callable[..., NoiseFolder] = NoiseFolder,
+) -> Task:
     spec = study.tasks[name]
     labels = spec.labels or study.labels
     source = _spelled_as(labels, corpora[spec.source].clips)
@@ -70,26 +75,22 @@ def build_task(name: str, study: Study, corpora: Mapping[str, Corpus]) -> Task:
             census(spec.target, corpora[spec.target], test),
             *transfer_remarks(spec, labelled, target, test),
         ]
+    elif spec.split is not None:
+        split = corpora[spec.source].reader.splits[spec.split]
+        parted = [(split.sides(labelled, part), source[source["part"] == part]) for part in split.tests]
+        words.append(split.words)
+        if split.published:
+            remark, as_published = against_the_paper(split, parted[0][0], labelled, labels)
+            words.append(remark)
+            if as_published and not (spec.degraded or spec.adapt_on):
+                protocol = study.corpora[spec.source].reader
     else:
-        if spec.split is not None:
-            split = corpora[spec.source].reader.splits[spec.split]
-            parted = [(split.sides(labelled, part), source[source["part"] == part]) for part in split.tests]
-            words.append(split.words)
-            if split.published:
-                remark, as_published = against_the_paper(split, parted[0][0], labelled, labels)
-                words.append(remark)
-                protocol = (
-                    study.corpora[spec.source].reader
-                    if as_published and not (spec.degraded or spec.adapt_on)
-                    else ""
-                )
-        else:
-            assert spec.folds is not None
-            fold_of = assign_folds(labelled["speaker"], spec.folds)
-            each = [Sides(labelled[fold_of != n], labelled[fold_of == n]) for n in range(spec.folds)]
-            parted = [(sides, source[source["speaker"].isin(sides.test["speaker"])]) for sides in each]
-            words.append(f"{spec.folds} speaker-disjoint folds.")
-    noise = NoiseFolder(spec.noise.path, spec.noise.kinds) if spec.noise else None
+        assert spec.folds is not None
+        fold_of = assign_folds(labelled["speaker"], spec.folds)
+        each = [Sides(labelled[fold_of != n], labelled[fold_of == n]) for n in range(spec.folds)]
+        parted = [(sides, source[source["speaker"].isin(sides.test["speaker"])]) for sides in each]
+        words.append(f"{spec.folds} speaker-disjoint folds.")
+    noise = noise_folder(spec.noise.path, tuple(spec.noise.kinds or ())) if spec.noise else None
     folds = [
         _fold(number, sides, all_emotions if spec.keep_other_emotions else sides.test, labels, spec, noise)
         for number, (sides, all_emotions) in enumerate(parted)

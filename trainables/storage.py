@@ -16,9 +16,13 @@ def fingerprint(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
-def file_digest(path: Path | str) -> str:
+def file_sha256(path: Path | str) -> str:
     with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def file_digest(path: Path | str) -> str:
+    return file_sha256(path)[:DIGEST_LENGTH]
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 Their revision is the file's SHA-256, so a download and a user's own copy share their features.
 """
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ import huggingface_hub
 from huggingface_hub import constants
 
 from trainables.errors import InputError
+from trainables.storage import file_sha256
 
 HUB = "hf://"
 HUB_SECONDS = 15
@@ -44,7 +44,7 @@ def identify(source: str) -> str:
                 url = huggingface_hub.hf_hub_url(*_in_hub(source))
                 return str(huggingface_hub.get_hf_file_metadata(url, timeout=HUB_SECONDS).etag)
             _download(source, None)
-    return _sha256(path)
+    return file_sha256(path)
 
 
 def fetch(source: str, revision: str) -> Path:
@@ -53,7 +53,7 @@ def fetch(source: str, revision: str) -> Path:
     if not path.is_file():
         with _fetching(source):
             _download(source, revision)
-    if _sha256(path) != revision:
+    if file_sha256(path) != revision:
         raise InputError(f"{path} is damaged or has changed: its SHA-256 should be {revision}")
     return path
 
@@ -73,11 +73,6 @@ def _download(source: str, revision: str | None) -> None:
 def _in_hub(source: str) -> tuple[str, str]:
     owner, repository, file = source.removeprefix(HUB).split("/", 2)
     return f"{owner}/{repository}", file
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

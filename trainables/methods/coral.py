@@ -31,7 +31,7 @@ class Coral(Standardize):
         rows = (source @ recolour).transpose(0, 1).flatten(1)
         fitted = self.regress(rows, label_tensor(problem.source, inputs), problem, scales[0])
         on_source = recolour @ fitted.for_source["weight"].unflatten(0, (inputs.layers, -1))
-        return Fitted(fitted.weights | scales[1], {}, fitted.for_source | {"weight": on_source.flatten(0, 1)})
+        return Fitted(fitted.weights, {}, fitted.for_source | {"weight": on_source.flatten(0, 1)})
 
     def _covariance_power(self, layers: Tensor, power: float) -> Tensor:
         values, vectors = torch.linalg.eigh(layers.mT @ layers / layers.shape[1])
