@@ -21,6 +21,7 @@ class System:
     settings: dict[str, str]  # Those that no search varies, as MLflow holds them.
     searched: bool
     oracle: bool
+    by_agreement: bool  # Whether its search chose by `auto`'s predictions for the target.
 
     @property
     def adabn(self) -> bool:
@@ -29,6 +30,13 @@ class System:
     @property
     def adapts(self) -> bool:
         return self.adabn or self.algorithm not in BASELINES
+
+    def assumes_shares(self, known: bool) -> bool:
+        """Whether it matches the target to the source as a whole, as if their shares were alike."""
+        follows = self.algorithm == "auto" or (
+            known and self.settings.get("use_shares") == "True" and not self.adabn
+        )
+        return self.adapts and not follows
 
     def is_zero(self, setting: str) -> bool:
         return float(self.settings.get(setting, "nan")) == 0
@@ -50,11 +58,12 @@ def systems_of(comparison: Comparison) -> list[System]:
     if comparison.runs is None or comparison.trials is None:
         return []
     searched = comparison.trials.groupby("system")["searched"].first()
+    agreeing = set(comparison.runs.loc[comparison.runs["select"] == "agreement", "system"])
     systems = []
     for run in comparison.runs.drop_duplicates("system").itertuples():
         varied = {"algorithm", "seed", *DERIVED, *searched.get(run.system, {})}
         fixed = {name: value for name, value in run.settings.items() if name not in varied}
-        flags = run.system in searched, run.system in comparison.oracles
+        flags = run.system in searched, run.system in comparison.oracles, run.system in agreeing
         systems.append(System(run.system, run.upstream, run.algorithm, fixed, *flags))
     return systems
 
@@ -65,9 +74,14 @@ def baseline_of(system: System, systems: list[System]) -> System | None:
     return next(filter(None, choices), None)
 
 
+def one_class_tasks(comparison: Comparison) -> list[str]:
+    return [task for task in comparison.mismatched if len(comparison.classes.get(task, ())) == 1]
+
+
 def scored_tasks(comparison: Comparison) -> list[str]:
-    """Those with a mismatch, on which some system has a score."""
-    return [task for task in comparison.mismatched if comparison.scores[task].notna().any()]
+    """Those with a mismatch, on which some system has a score, and a constant answer cannot have the best."""
+    scored = [task for task in comparison.mismatched if comparison.scores[task].notna().any()]
+    return [task for task in scored if task not in one_class_tasks(comparison)]
 
 
 def gain(comparison: Comparison, system: str, baseline: str, tasks: list[str]) -> dict[str, float]:
@@ -78,6 +92,9 @@ def gain(comparison: Comparison, system: str, baseline: str, tasks: list[str]) -
         draws = [comparison.resampled[task] for task in tasks]
         gaps = np.mean([draw[system] - draw[baseline] for draw in draws], axis=0)
         low, high = interval(gaps, min(comparison.tallies[task].units for task in tasks))
+        # Two systems that happen to agree on a few clips may still differ on others.
+        least = 100 * min(comparison.tallies[task].unseen_share for task in tasks) / len(tasks)
+        low, high = min(low, ua - baseline_ua - least), max(high, ua - baseline_ua + least)
     return {"ua": ua, "baseline_ua": baseline_ua, "gain": ua - baseline_ua, "low": low, "high": high}
 
 

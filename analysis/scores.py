@@ -1,7 +1,7 @@
 """UA and WA, and a system's score on a task."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,7 +26,9 @@ class Comparison:
     metric: str = "score"
     description: str = ""
     cells: pd.DataFrame | None = None  # As `task_scores` gives them.
-    corpus_of: dict[str, str] = field(default_factory=dict)  # Task -> the corpus that it tests on.
+    corpus_of: dict[str, str] = field(
+        default_factory=dict
+    )  # Task -> the corpus that it tests on. See `blocks`.
     data: dict[str, str] = field(default_factory=dict)  # Task -> words on its clips.
     mismatched: list[str] = field(default_factory=list)  # The tasks whose test clips are of another kind.
     oracles: list[str] = field(default_factory=list)  # The systems whose search chose by the test labels.
@@ -48,7 +50,7 @@ class Comparison:
 
     @cached_property
     def blocks(self) -> pd.DataFrame:
-        """A column per tested corpus: tasks that share their test clips are not independent evidence."""
+        """A column per tested corpus, by any name: tasks that share clips are not independent evidence."""
         scored = self.scores.dropna(axis="columns", how="all").rename_axis(index="system")
         return scored.T.groupby(lambda task: self.corpus_of.get(task, task), sort=False).mean(skipna=False).T
 
@@ -98,15 +100,21 @@ class Comparison:
 
     @cached_property
     def predicted_shares(self) -> dict[str, pd.DataFrame]:
-        """By unlabelled task: the percent of its clips that each system puts in each class."""
+        """By unlabelled or checked task: the percent of its clips that each system puts in each class."""
         if self.runs is None:
             return {}
-        runs = self.runs[self.runs["task"].isin(self.unlabelled)].dropna(subset="predicted_counts")
+        runs = self.runs.dropna(subset="predicted_counts")
         shares = {}
         for task, own in runs.groupby("task"):
             counts = pd.DataFrame(list(own["predicted_counts"]), index=own["system"]).groupby(level=0).sum()
             shares[task] = 100 * counts.div(counts.sum(axis="columns"), axis="index")
         return shares
+
+    @cached_property
+    def classes(self) -> dict[str, tuple[str, ...]]:
+        """By task, those that have a scored clip."""
+        tasks = () if self.runs is None else self.runs.groupby("task")["class_counts"]
+        return {task: tuple(sorted(set().union(*counts))) for task, counts in tasks}
 
     def standing(self, task: str) -> pd.Series:
         """The systems that have a score on a task: the best first, and oracles last."""
@@ -148,6 +156,13 @@ def accuracies(*folds: ClassCounts) -> dict[str, float]:
         "ua": 100 * sum(recalls(*folds).values()) / len(totals),
         "wa": 100 * hits.total() / totals.total(),
     }
+
+
+def macro_f1(labels: Sequence[str], predicted: Sequence[str]) -> float:
+    """In percent, over the classes that are present or predicted."""
+    hits = Counter(label for label, guess in zip(labels, predicted, strict=True) if label == guess)
+    mentions = Counter(labels) + Counter(predicted)
+    return 100 * sum(2 * hits[label] / count for label, count in mentions.items()) / len(mentions)
 
 
 def whole_seeds(finals: pd.DataFrame) -> pd.DataFrame:

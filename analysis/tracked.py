@@ -27,6 +27,7 @@ RESULT_COLUMNS = [
     "error",
     "run_id",
     "select",
+    "f1",
 ]
 TRIAL_COLUMNS = [*CELL, "trial", "objective"]
 TRIAL_DETAILS = ["validation_ua", "target_information", "collapsed", "winner", "seconds", "status", "error"]
@@ -34,6 +35,7 @@ TRIAL_DETAILS += ["select", "pruned", "screened"]
 OTHER_COLUMNS = ["kind", "system", "target", "data", "folds", "class_counts", "searched"]
 OTHER_COLUMNS += ["algorithm", "model", "protocol", "layer_weights", "cost", "settings", "mismatched"]
 OTHER_COLUMNS += ["hindsight_ua", "negative_transport", "chance_transport", "predicted_counts"]
+OTHER_COLUMNS += ["block", "stated_shares", "used_shares", "source_agreement", "checked"]
 FLAGS = ["winner", "collapsed", "pruned"]
 MEASURES = ["objective", "screened", "hindsight_ua", "negative_transport", "chance_transport"]
 ORACLE_MARK = " (oracle)"
@@ -56,6 +58,7 @@ class TrackedStudy:
         table = table.astype({"fold": int, "seed": int, "folds": int, "trial": "Int64"})
         table = table.astype(dict.fromkeys(MEASURES, float))
         table[[*FLAGS, "mismatched"]] = table[[*FLAGS, "mismatched"]].eq(True)
+        table["block"] = table["block"].astype(object).fillna(table["target"])
         # In the name, the mark goes wherever the system's numbers go.
         table.loc[table["select"] == "oracle", "system"] += ORACLE_MARK
         table = table.sort_values([*CELL, "seed", "trial"])
@@ -75,7 +78,7 @@ class TrackedStudy:
         if self.finals.empty:
             raise SourceError(f"the study '{self.name}' has no final run yet; `sergrid run` continues it")
         cells = task_scores(self.finals)
-        tasks = self.finals.groupby("task")[["target", "data"]].first()
+        tasks = self.finals.groupby("task")[["block", "data"]].first()
         runs = pd.concat([self.searched, self.finals])
         whole = whole_seeds(self.finals)
         scored = whole.dropna(subset="ua")
@@ -94,7 +97,7 @@ class TrackedStudy:
             metric="UA",
             scores=cells["ua"].unstack(),
             cells=cells,
-            corpus_of=tasks["target"].to_dict(),
+            corpus_of=tasks["block"].to_dict(),
             data=tasks["data"].to_dict(),
             mismatched=list(self.finals.loc[self.finals["mismatched"], "task"].unique()),
             oracles=list(self.finals.loc[self.finals["select"] == "oracle", "system"].unique()),

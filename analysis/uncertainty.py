@@ -40,10 +40,18 @@ class Tally:
     def units(self) -> int:
         return int(self._unit_of_row.max()) + 1
 
+    @property
+    def unseen_share(self) -> float:
+        """How common a kind of clip may be, of which the test set has none by chance."""
+        return float(exact_interval(np.array(0), self.clips.sum())[1]) / 100
+
     @cached_property
     def intervals(self) -> pd.DataFrame:
         """`low` and `high` by metric and system."""
         low, high = interval(self.resampled(seed=0), self.units, axis=1)
+        # Every resample of a few clips that are all right is all right too.
+        scores, luck = self.scores(np.ones((1, self.units)))[:, 0], self.unseen_share
+        low, high = np.minimum(low, scores * (1 - luck)), np.maximum(high, scores + (100 - scores) * luck)
         index = pd.MultiIndex.from_product([["UA", "WA"], self.hits.columns], names=["metric", "system"])
         return pd.DataFrame({"low": low.ravel(), "high": high.ravel()}, index=index)
 
@@ -92,6 +100,13 @@ def interval(resampled: np.ndarray, units: int, axis: int = 0) -> np.ndarray:
     """Its two ends. Plain percentiles are too narrow: with eight speakers they miss twice as often."""
     tail = scipy.special.ndtr(np.sqrt(units / (units - 1)) * scipy.special.stdtrit(units - 1, ALPHA / 2))
     return np.quantile(resampled, [tail, 1 - tail], axis=axis)
+
+
+def exact_interval(right: np.ndarray, clips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Clopper and Pearson's, for an accuracy on clips drawn at random, in percent."""
+    low = np.where(right > 0, scipy.special.betaincinv(right, clips - right + 1, ALPHA / 2), 0)
+    high = np.where(right < clips, scipy.special.betaincinv(right + 1, clips - right, 1 - ALPHA / 2), 1)
+    return 100 * low, 100 * high
 
 
 def paired_p(gaps: np.ndarray, coarse: bool = False) -> float:

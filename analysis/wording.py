@@ -31,7 +31,7 @@ def listing(names: Iterable[str], most: int = 5) -> str:
 
 
 def cell_text(comparison: Comparison, system: str, task: str) -> str:
-    """A score with its deviation over seeds, or why there is none."""
+    """A score with its deviation over seeds if they differ, or why there is none."""
     if comparison.cells is None:
         return figure(comparison.scores.at[system, task], 2)
     if (system, task) not in comparison.cells.index:
@@ -39,7 +39,8 @@ def cell_text(comparison: Comparison, system: str, task: str) -> str:
     cell, metric = comparison.cells.loc[system, task], comparison.metric.lower()
     if pd.isna(cell[metric]):
         return "no labels" if cell["seeds"] else "failed" if cell["failed_runs"] else "incomplete"
-    text = figure(cell[metric]) + (f" ± {figure(cell[f'{metric}_std'])}" if cell["seeds"] > 1 else "")
+    varies = cell[f"{metric}_min"] < cell[f"{metric}_max"]
+    text = figure(cell[metric]) + (f" ± {figure(cell[f'{metric}_std'])}" if varies else "")
     if cell["seeds"] < cell["seeds_tried"]:
         text += f" ({cell['seeds']:.0f} of {cell['seeds_tried']:.0f} seeds)"
     return text

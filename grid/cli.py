@@ -91,8 +91,15 @@ def _report(arguments: argparse.Namespace) -> int:
         comparison = read_comparison(arguments.source, arguments.study)
     out = arguments.out or (source / "report" if source.is_dir() else Path("report"))
     write_report(comparison, out)
-    terminal.show_comparison(comparison)
+    terminal.show_comparison(comparison, source if source.is_dir() else None)
     terminal.say(f"Report: {out / 'index.html'}")
+    return 0
+
+
+def _sample(arguments: argparse.Namespace) -> int:
+    from grid.sample import write_sample
+
+    write_sample(arguments.folder, arguments.task, arguments.clips, arguments.out, arguments.set)
     return 0
 
 
@@ -151,7 +158,13 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     init = command("init", _init, "write a study for your own recordings")
-    init.add_argument("path", type=Path, metavar="PATH", help="a folder of recordings, or a table of them")
+    init.add_argument(
+        "path",
+        type=Path,
+        nargs="+",
+        metavar="PATH",
+        help="labelled recordings, as a folder or a table; several are pooled",
+    )
     init.add_argument("--target", type=Path, metavar="PATH", help="other recordings to adapt to and label")
     init.add_argument(
         "--out", type=Path, default=Path("study.yaml"), metavar="FILE", help="default: %(default)s"
@@ -205,6 +218,14 @@ def _parser() -> argparse.ArgumentParser:
     )
     report.add_argument("--study", metavar="NAME", help="which study, if the MLflow store holds several")
 
+    sample = command("sample", _sample, "draw target clips to check, with a page on which to label them")
+    sample.add_argument("folder", type=Path, metavar="DIR", help="the study's folder, or its file")
+    sample.add_argument("--task", metavar="T", help="needed if several have a target")
+    sample.add_argument("--clips", type=int, default=30, metavar="N", help="default: %(default)s")
+    sample.add_argument(
+        "--out", type=Path, default=Path("checked.csv"), metavar="CSV", help="default: %(default)s"
+    )
+
     ui = command("ui", _ui, "open the MLflow UI on a study, on loopback")
     ui.add_argument("folder", type=Path, metavar="DIR", help="the study's folder")
     ui.add_argument("--port", type=int, default=5000, help="default: %(default)s")
@@ -215,9 +236,14 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--upstream", metavar="U", help="default: chosen without test labels")
     export.add_argument("--method", metavar="M", help="default: chosen without test labels")
     export.add_argument("--out", type=Path, required=True, metavar="FOLDER", help="a new or empty folder")
-    export.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="as in corpora.emodb.path=/data/emodb"
-    )
+    for each in (sample, export):
+        each.add_argument(
+            "--set",
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="as in corpora.emodb.path=/data/emodb",
+        )
 
     predict = command("predict", _predict, "apply an export to audio, and print a CSV")
     predict.add_argument("folder", type=Path, metavar="FOLDER", help="what `sergrid export` wrote")
@@ -247,7 +273,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"sergrid: {error}", file=sys.stderr)
         return RUNS_FAILED if isinstance(error, ExtractionError) else BAD_INPUT
     except KeyboardInterrupt:
-        resumes = arguments.action not in (_export, _predict)
+        resumes = arguments.action not in (_export, _predict, _sample)
         kept = " Finished work is kept, and the same command continues." * resumes
         print(f"sergrid: stopped.{kept}", file=sys.stderr)
         return INTERRUPTED

@@ -30,7 +30,7 @@ class Data:
     def __init__(self, study: Study) -> None:
         self._study = study
         self._memories: dict[Path, AudioMemory] = {}
-        self._here = cache(_on_this_machine)
+        self.here = cache(_on_this_machine)
         self.noise_folder = cache(self._noise_folder)
 
     def __enter__(self) -> Self:
@@ -43,11 +43,11 @@ class Data:
     def corpora(self, problems: Problems) -> dict[str, Corpus]:
         """Those that a task uses and that can be read, without their unusable clips."""
         tasks = self._study.tasks.values()
-        names = {name for task in tasks for name in (task.source, task.target)}
+        names = {name for task in tasks for name in (*task.sources, task.target)}
         used = {name: spec for name, spec in self._study.corpora.items() if name in names}
-        wanted = [(f"corpora.{name}", spec.reader, self._here(spec.path)) for name, spec in used.items()]
-        wanted += [(f"corpora.{name}.audio", "", self._here(s.audio)) for name, s in used.items() if s.audio]
-        noises = [self._here(task.noise.path) for task in tasks if task.noise]
+        wanted = [(f"corpora.{name}", spec.reader, self.here(spec.path)) for name, spec in used.items()]
+        wanted += [(f"corpora.{name}.audio", "", self.here(s.audio)) for name, s in used.items() if s.audio]
+        noises = [self.here(task.noise.path) for task in tasks if task.noise]
         wanted += [("noise", path.name, path) for path in noises]
         if missing := [
             f"{place}: {path} does not exist. {how_to_get(reader, path)}".strip()
@@ -63,9 +63,9 @@ class Data:
         return corpora
 
     def _corpus(self, name: str, spec: CorpusSpec, problems: Problems) -> Corpus:
-        path = self._here(spec.path)
+        path = self.here(spec.path)
         given = spec.model_dump(exclude={"reader", "path", "audio"}, exclude_none=True)
-        options = Options(audio=self._here(spec.audio) if spec.audio else None, **given)
+        options = Options(audio=self.here(spec.audio) if spec.audio else None, **given)
         corpus = read_corpus(spec.reader, path, options, self._memory(path))
         corpus, faults = screened(corpus, self._wanted(name, corpus.clips["label"]), self._memory(path))
         if faults and not spec.skip_unusable:
@@ -79,16 +79,16 @@ class Data:
         """Whether any task uses each clip. A fault in another emotion's clip stops nothing."""
         wanted = set()
         for task in self._study.tasks.values():
-            if name in (task.source, task.target):
+            if name in (*task.sources, task.target):
                 wanted |= set(map(folded, task.labels or self._study.labels))
             if name == task.target:
                 wanted.add("")
-            if name == (task.target or task.source) and task.keep_other_emotions:
+            if name == task.tested and task.keep_other_emotions:
                 wanted |= set(map(folded, labels.unique()))
         return labels.isin([label for label in labels.unique() if folded(label) in wanted])
 
     def _noise_folder(self, place: Path | str, kinds: tuple[str, ...]) -> NoiseFolder:
-        return NoiseFolder(self._here(place), kinds, self._memory(self._here(place)))
+        return NoiseFolder(self.here(place), kinds, self._memory(self.here(place)))
 
     def _memory(self, path: Path) -> AudioMemory:
         if path not in self._memories:

@@ -56,6 +56,7 @@ OPEN = {
 }
 MSP_LAB = "https://ecs.utdallas.edu/research/researchlabs/msp-lab"
 ON_REQUEST = {
+    "banglaser": "Download BanglaSER (Das et al. 2022) from Mendeley Data",
     "iemocap": "Ask for a licence at https://sail.usc.edu/iemocap/",
     "msp-improv": f"Ask for a licence at {MSP_LAB}/MSP-Improv.html",
     "msp-podcast": f"Ask for a licence at {MSP_LAB}/MSP-Podcast.html",

@@ -12,7 +12,7 @@ from analysis.tables import csv_text
 from analysis.tracked import TrackedStudy, read_study
 from grid import terminal
 from grid.data import write_dropped
-from grid.folder import StudyFolder
+from grid.folder import STUDY, StudyFolder
 from grid.ledger import Ledger, Outcome
 from grid.needs import missing_shards
 from grid.plan import make_plan
@@ -53,7 +53,8 @@ def run_study(study: Study, out: str | PathLike[str] | None, address: str | None
         shards = missing_shards(plan, unfinished, stored.cache if stored else None)
         _fetch_weights(shards, stored)
         terminal.show_plan(plan)
-        save_study(study, folder.path / "study.yaml")
+        save_study(study, folder.path / STUDY)
+        folder.mark()
         write_dropped(plan.corpora, folder.path)
         with tracking(ledger, folder.path) as tracker:
             if unfinished:
@@ -66,7 +67,11 @@ def run_study(study: Study, out: str | PathLike[str] | None, address: str | None
         write_report(comparison, folder.path / "report")
         if stored:
             stored.save_outputs()
-    terminal.show_comparison(comparison)
+    terminal.show_comparison(comparison, shown)
+    for cause in ledger.calibration_failures():
+        terminal.say(
+            f"Some probabilities are only cautious, as `auto` could not calibrate them: {cause}", terminal.err
+        )
     terminal.show_outputs(shown)
     if stored:
         terminal.say(f"Copy:    {stored.place}")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,12 +12,13 @@ from trainables.errors import InputError, refuse
 from trainables.results import ResultStore
 from trainables.storage import atomic
 
-FORMAT = 1
+FORMAT = 2
 MARKER = "sergrid.json"
+STUDY = "study.yaml"
 STUDY_ID = "tracking.json"  # Not in the database, which can be rebuilt.
 DROPPED = "dropped.csv"
 OUTPUTS = (
-    "study.yaml",
+    STUDY,
     "results.csv",
     "predictions.parquet",
     "trials.csv",
@@ -37,6 +38,14 @@ def require_known_format(marker: bytes, place: object) -> None:
         raise InputError(f"{place} was written by a newer sergrid; upgrade to open it")
 
 
+def is_format_1(folder: Path) -> bool:
+    """Whether a study's folder, or an export, states that format."""
+    for name in (MARKER, "provenance.json"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return bool(json.loads((folder / name).read_bytes())["format"] == 1)
+    return False
+
+
 @dataclass(frozen=True)
 class StudyFolder:
     path: Path
@@ -53,6 +62,16 @@ class StudyFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def require_readable(self) -> None:
+        if not (self.path / MARKER).is_file():
+            raise InputError(f"{self.path} is not a study's folder: it has no {MARKER}")
+        require_known_format((self.path / MARKER).read_bytes(), self.path)
+
+    def mark(self) -> None:
+        """As a study's, whose saved study is of this format."""
+        with atomic(self.path / MARKER) as scratch:
+            scratch.write_text(json.dumps({"format": FORMAT}))
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         marker = self.path / MARKER
@@ -61,8 +80,7 @@ class StudyFolder:
                 f"{self.path} has files that a study would overwrite; choose another --out",
                 [name for name in OUTPUTS if (self.path / name).exists()],
             )
-            with atomic(marker) as scratch:
-                scratch.write_text(json.dumps({"format": FORMAT}))
+            self.mark()
         require_known_format(marker.read_bytes(), self.path)
         lock = filelock.FileLock(self.path / ".lock")
         try:

@@ -26,6 +26,7 @@ class Outcome:
     winner: bool = False
     crashed: bool = False  # The result is not stored, so the next start tries the run again.
     halted: bool = False  # A final run that lacks its settings, as its search could not end.
+    calibrator: Result | None = None  # Of a final run, if its cell has one and that has succeeded.
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Ledger:
         return self._waiting(run for search in self._searches.values() for run in search.advance())
 
     def waiting_finals(self) -> list[Run]:
-        return self._waiting(run for cell in self.plan.cells for run in self._finals(cell))
+        return self._waiting(run for cell in self.plan.cells for run in self._needed(cell))
 
     def search_runs_left(self) -> int:
         return sum(
@@ -101,7 +102,7 @@ class Ledger:
             cell
             for cell in self.plan.cells
             if (cell in self._searches and self._searches[cell].advance())
-            or self._waiting(self._finals(cell))
+            or self._waiting(self._needed(cell))
         ]
 
     def outcomes(self) -> Iterator[Outcome]:
@@ -114,10 +115,17 @@ class Ledger:
         for trial in search.trials if search else ():
             if result := self.result(trial.run):
                 yield Outcome(cell, trial.run, result, final=False, trial=trial, winner=trial is winner)
+        calibrator = self.result(cell.calibrator) if cell.calibrator else None
         for run in self._finals(cell):
             if result := self.result(run):
                 yield Outcome(
-                    cell, run, result, final=True, trial=winner, crashed=run.id not in self._results
+                    cell,
+                    run,
+                    result,
+                    final=True,
+                    trial=winner,
+                    crashed=run.id not in self._results,
+                    calibrator=None if calibrator and calibrator.error else calibrator,
                 )
         if search and (cause := self.halt(search)):
             failure = Result(started=time.time(), error=f"its search {cause}")
@@ -144,6 +152,13 @@ class Ledger:
             if crash := self._crashes.get(run.id):
                 return f"halted after {len(search.trials)} trials: {crash.error}"
         return None
+
+    def calibration_failures(self) -> set[str]:
+        results = (self.result(cell.calibrator) for cell in self.plan.cells if cell.calibrator)
+        return {result.error for result in results if result and result.error}
+
+    def _needed(self, cell: Cell) -> list[Run]:
+        return [*self._finals(cell), *filter(None, [cell.calibrator])]
 
     def _stored(self, run: Run) -> Result | None:
         if run.id not in self._results and (result := self.store.load(run.id)):

@@ -14,7 +14,12 @@ from trainables.features.upstreams import Upstream
 def needed_clips(cells: Iterable[Cell]) -> dict[Features, set[str]]:
     needed: dict[Features, set[str]] = defaultdict(set)
     # Many methods read the same features of the same fold.
-    pairs = [(each.features, cell.fold) for cell in cells for each in (cell, cell.reference) if each]
+    pairs = [
+        (each.features, cell.fold)
+        for cell in cells
+        for each in (cell, cell.reference, cell.calibrator)
+        if each
+    ]
     for features, fold in dict.fromkeys(pairs):
         needed[features] |= fold.problem.clips
     return needed

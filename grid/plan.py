@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from grid.data import Data
 from grid.study import MethodSpec, SearchSpec, Study, adapter
 from grid.study_file import describe
-from grid.tasks import Fold, Task, build_task
+from grid.tasks import Fold, Task, build_task, in_blocks
 from search_spaces import SPACES, read_yaml
 from search_spaces.space import Space, widened
 from trainables.corpora import Corpus
@@ -42,8 +42,19 @@ class Cell:
     @cached_property
     def reference(self) -> Run | None:
         """The run whose predictions the search's trials should agree with."""
-        if not self.search or self.search[0].select != "agreement":
-            return None
+        return self._by_auto() if self.search and self.search[0].select == "agreement" else None
+
+    @property
+    def is_calibrated_afterwards(self) -> bool:
+        return not self.method.calibrates_itself
+
+    @cached_property
+    def calibrator(self) -> Run | None:
+        """The run whose probabilities tell how often this system is right under a mismatch."""
+        enough = len(self.fold.problem.target) >= FEWEST_CLIPS_A_CLASS * len(self.task.labels)
+        return self._by_auto() if self.is_calibrated_afterwards and self.task.mismatched and enough else None
+
+    def _by_auto(self) -> Run:
         auto = Auto()
         return Run(auto, replace(self.features, form=auto.form), self.fold.problem, 0, keep_model=False)
 
@@ -84,16 +95,17 @@ def make_plan(study: Study) -> Plan:
     upstreams = []
     for entry in study.upstreams:
         with problems.gathered(f"upstream {entry.name}"):
-            upstreams.append(resolve(entry.model, entry.normalize, entry.pad))
+            upstreams.append(resolve(entry.model, entry.normalize, entry.pad, study.whole_clips))
 
     tasks = []
     with Data(study) as data:
         corpora = data.corpora(problems)
         for name, task_spec in study.tasks.items():
-            if {task_spec.source, task_spec.target or task_spec.source} <= corpora.keys():
+            if {*task_spec.sources, task_spec.tested} <= corpora.keys():
                 with problems.gathered(f"tasks.{name}"):
-                    tasks.append(build_task(name, study, corpora, data.noise_folder))
+                    tasks.append(build_task(name, study, corpora, data.noise_folder, data.here))
     problems.refuse()
+    tasks = in_blocks(tasks)
     study.limit_runs(sum(len(task.folds) for task in tasks))  # A split's folds are known only now.
 
     cells = []

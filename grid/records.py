@@ -9,9 +9,12 @@ import numpy as np
 import pandas as pd
 
 from analysis.predictions import COLUMNS
-from analysis.scores import accuracies
+from analysis.scores import accuracies, macro_f1
+from grid.calibration import calibration
 from grid.ledger import Outcome
 from grid.selection import judge
+from grid.task_words import shares_words
+from trainables.calibration import sharpened
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,34 @@ def score(outcome: Outcome) -> Scores:
         # No metric, which would invite choosing by it.
         hindsight = {"hindsight_ua": None if trial.pruned else accuracies(counts).get("ua")}
         return Scores(metrics, hindsight, (trial.objective, trial.screened), merit.collapsed)
+    predicted, labels = task.predicted(fold, result.probabilities["target"]), fold.test["label"].to_numpy()
     details: dict[str, Any] = {"class_counts": counts, **_negative_transport(outcome)}
-    if not counts:
-        predicted = Counter(task.predicted(fold, result.probabilities["target"]))
-        details["predicted_counts"] = {label: predicted[label] for label in task.labels}
-    return Scores(metrics | accuracies(counts), details, counts)
+    if counts:
+        # Among the details too, as a run that is tracked already gets no further metric.
+        metrics["f1"] = details["f1"] = macro_f1(labels[labels != ""], predicted[labels != ""])
+    if not counts or task.checked:
+        clips = Counter(predicted)
+        details["predicted_counts"] = {label: clips[label] for label in task.labels}
+    return Scores(metrics | accuracies(counts), details | _on_the_target(outcome), counts)
+
+
+def _on_the_target(outcome: Outcome) -> dict[str, Any]:
+    """What was assumed of the target, and what is known of it without a scored label."""
+    task, problem, result = outcome.cell.task, outcome.run.problem, outcome.result
+    facts: dict[str, Any] = {}
+    if problem.shares:
+        facts["stated_shares"] = shares_words(task.labels, problem.shares)
+    if "shares" in result.views:
+        facts["used_shares"] = shares_words(task.labels, tuple(result.views["shares"].tolist()))
+    if "source_agreement" in result.views:
+        facts["source_agreement"] = 100 * float(result.views["source_agreement"].mean())
+    if task.checked:
+        unflattered = result.probabilities.get(
+            "checked", result.probabilities["target"][problem.checked_rows]
+        )
+        right = int(np.sum(unflattered.argmax(axis=1) == np.array(problem.checked.labels)))
+        facts["checked"] = {"right": right, "clips": len(unflattered), "words": task.checked.words}
+    return facts
 
 
 def _negative_transport(outcome: Outcome) -> dict[str, float | None]:
@@ -85,12 +111,13 @@ def predictions(outcomes: Iterable[Outcome]) -> pd.DataFrame:
         if outcome.final and not outcome.result.error:
             task, fold = outcome.cell.task, outcome.cell.fold
             target = outcome.result.probabilities["target"]
+            calibrated = sharpened(target[fold.test["row"]], calibration(outcome).factor)
             columns = {
                 **outcome.cell.coordinates,
                 "seed": outcome.run.seed,
                 **{name: fold.test[name].array for name in ("clip", "speaker", "label")},
                 "predicted": task.predicted(fold, target),
-                **{f"p_{label}": target[fold.test["row"], index] for index, label in enumerate(task.labels)},
+                **{f"p_{label}": calibrated[:, index] for index, label in enumerate(task.labels)},
             }
             tables.append(pd.DataFrame(columns))
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import asdict, fields
 from functools import cache
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,7 @@ from grid.study_values import (
     require,
     server,
 )
+from grid.task_spec import TaskSpec, one_per_target
 from search_spaces import SPACES
 from trainables.corpora import READERS
 from trainables.corpora.table import Column
@@ -45,8 +46,6 @@ from trainables.features.upstreams import SHORT_NAMES
 from trainables.methods import METHODS
 from trainables.methods.base import Method
 
-DEFAULT_FOLDS = 5
-MOST_FOLDS = 1000
 MOST_RUNS = 1_000_000  # With the search trials.
 DEVICES = ["auto", "cpu", "cuda"]
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -97,41 +96,6 @@ class CorpusSpec(Section):
     def _known_reader(cls, reader: str) -> str:
         require("reader", reader, READERS)
         return reader
-
-
-class NoiseSpec(Section):
-    path: Place = Field(default_factory=lambda: data_place("musan"))
-    snr_db: float = Field(ge=-60, le=100)
-    kinds: Annotated[list[Literal["noise", "music", "babble"]], Field(min_length=1)] | None = None
-    seed: Seed = 0
-
-
-class TaskSpec(Section):
-    source: Name
-    target: Name | None = None
-    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
-    split: Name | None = None
-    labels: Labels | None = None
-    validation: float = Field(0.2, gt=0, lt=1)
-    keep_other_emotions: bool = False
-    noise: NoiseSpec | None = None
-    shorten_to: Annotated[float, Field(ge=0.025, le=3600)] | None = None
-    adapt_on: Annotated[float, Field(gt=0, lt=1)] | None = None
-
-    @property
-    def degraded(self) -> bool:
-        return bool(self.noise or self.shorten_to)
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if self.split is not None:
-            if self.folds is not None or self.target is not None:
-                raise ValueError("`split` says what is tested, so it goes with neither `folds` nor `target`")
-        elif self.target is None:
-            self.folds = self.folds or DEFAULT_FOLDS
-        elif self.folds is not None or self.target == self.source:
-            raise ValueError("a task has either `folds` within its source, or another corpus as its `target`")
-        return self
 
 
 class UpstreamSpec(Section):
@@ -213,6 +177,7 @@ class Study(Section):
     corpora: dict[Name, CorpusSpec] = Field(min_length=1)
     tasks: dict[Name, TaskSpec] = Field(min_length=1)
     upstreams: list[UpstreamSpec] = Field(min_length=1)
+    whole_clips: bool = False
     methods: dict[Name, MethodSpec] = Field(min_length=1)
     seeds: Seeds = Field([0, 1, 2])
     device: str = "auto"
@@ -239,6 +204,11 @@ class Study(Section):
             filled[name] = defaults | (entry or {}) if isinstance(entry, dict | None) else entry
         return filled
 
+    @field_validator("tasks")
+    @classmethod
+    def _left_out_in_turn(cls, tasks: dict[str, TaskSpec]) -> dict[str, TaskSpec]:
+        return one_per_target(tasks)
+
     @field_validator("seeds", mode="before")
     @classmethod
     def _count_of_seeds(cls, given: Any) -> Any:
@@ -263,10 +233,12 @@ class Study(Section):
     @model_validator(mode="after")
     def _tasks_fit(self) -> Self:
         for name, task in self.tasks.items():
-            require("corpus", task.source, self.corpora, "tasks", name, "source")
-            require("corpus", task.target or task.source, self.corpora, "tasks", name, "target")
+            for source in task.sources:
+                require("corpus", source, self.corpora, "tasks", name, "source")
+            require("corpus", task.tested, self.corpora, "tasks", name, "target")
+            task.class_shares(task.labels or self.labels, "tasks", name, "shares")
             if task.split is not None:
-                reader = self.corpora[task.source].reader
+                reader = self.corpora[task.tested].reader
                 if not READERS[reader].split_names:
                     raise ValueError(f"tasks.{name}.split: the `{reader}` reader has no splits; use `folds`")
                 require(f"{reader} split", task.split, READERS[reader].split_names, "tasks", name, "split")

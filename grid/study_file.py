@@ -8,7 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 
+from grid.folder import STUDY, is_format_1
 from grid.study import Study
+from grid.task_spec import left_out_name
 from search_spaces import STUDIES, FileError, parse_yaml, read_yaml
 from search_spaces.files import DEEPEST
 from trainables.errors import InputError, listed, unknown
@@ -29,6 +31,8 @@ def load_study(
         else:
             path = _find(source)
             origin, content = str(source), {"name": path.stem, **read_yaml(path)}
+            if path.name == STUDY and is_format_1(path.parent):  # There was no other way to hear clips.
+                content = {"whole_clips": True} | content
             base = Path.cwd() if path in STUDIES.values() else path.absolute().parent
         for override in overrides:
             key, equals, value = override.partition("=")
@@ -39,13 +43,18 @@ def load_study(
             content = _with(content, key.strip().split("."), parse_yaml(value, f"--set {key}"), key)
     except FileError as error:
         raise InputError(str(error)) from None
-    for key, names in only.items():
+    wanted = {key: [names] if isinstance(names, str) else names for key, names in only.items()}
+    for key, names in wanted.items():
         if names is not None and isinstance(content.get(key), dict | list):
-            content[key] = _narrowed(content[key], [names] if isinstance(names, str) else names, key)
+            content[key] = _narrowed(content[key], names, key)
     try:
-        return Study.model_validate(content, context={"base": base})
+        study = Study.model_validate(content, context={"base": base})
     except ValidationError as error:
         raise listed(f"{origin} is not a valid study", describe(error)) from None
+    if tasks := wanted.get("tasks"):
+        named = {*tasks, *(each for name in tasks for each in _tasks_in(name, content["tasks"].get(name)))}
+        study.tasks = {name: task for name, task in study.tasks.items() if name in named}
+    return study
 
 
 def describe(error: ValidationError) -> list[str]:
@@ -85,11 +94,20 @@ def _narrowed(entries: dict[Any, Any] | list[Any], names: Sequence[str], key: st
     def name_of(entry: Any) -> str:
         return str(entry.get("name") or entry.get("model") if isinstance(entry, dict) else entry).strip()
 
-    valid = [name_of(entry) for entry in entries]
+    def names_in(entry: Any) -> list[str]:
+        return [name_of(entry), *(_tasks_in(entry, entries[entry]) if isinstance(entries, dict) else ())]
+
+    valid = [name for entry in entries for name in names_in(entry)]
     if strangers := [name for name in names if name not in valid]:
         raise InputError(f"--{key} chooses among the study's own: {unknown(key[:-1], strangers[0], valid)}")
-    kept = [entry for entry in entries if name_of(entry) in names]
+    kept = [entry for entry in entries if set(names_in(entry)) & set(names)]
     return {name: entries[name] for name in kept} if isinstance(entries, dict) else kept
+
+
+def _tasks_in(name: object, entry: Any) -> list[str]:
+    """Those that a `leave_one_out` stands for, before it is validated."""
+    corpora = entry.get("leave_one_out") if isinstance(entry, dict) else None
+    return [left_out_name(name, corpus) for corpus in corpora] if isinstance(corpora, list) else []
 
 
 def _with(content: Any, keys: list[str], value: Any, whole_key: str) -> Any:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from grid.study import TaskSpec
+from grid.task_spec import TaskSpec
 from trainables.corpora import Corpus
 from trainables.corpora.noise import NoiseFolder
 from trainables.corpora.splits import Sides, Split
@@ -36,12 +36,12 @@ def census(name: str, corpus: Corpus, kept: pd.DataFrame) -> str:
     return f"{words}. {corpus.reader.remark}".strip()
 
 
-def no_speakers_remark(spec: TaskSpec) -> str:
+def no_speakers_remark(source: str, spec: TaskSpec) -> str:
     if spec.target is not None:
-        return f"{spec.source} has no speakers, so its validation clips are drawn at random."
+        return f"{source} has no speakers, so its validation clips are drawn at random."
     how = "its split is not checked for them" if spec.split else "its clips are split at random"
     return (
-        f"{spec.source} has no speakers, so {how}: one person may be on both sides, "
+        f"{source} has no speakers, so {how}: one person may be on both sides, "
         "and the scores are then higher than on new speakers."
     )
 
@@ -82,9 +82,17 @@ def transfer_remarks(
         remarks.append(f"{unlabelled} target clips have no label: they get a prediction, and no score.")
     if namesakes := len(set(source["speaker"].unique()) & set(test["speaker"].unique()) - {""}):
         remarks.append(
-            f"{namesakes} speaker ids occur in both corpora, and are taken to be different people."
+            f"{namesakes} speaker ids occur in source and target, and are taken to be different people."
         )
     return remarks
+
+
+def shares_words(labels: list[str], shares: tuple[float, ...]) -> str:
+    if len(set(shares)) == 1:
+        return "even"
+    return ", ".join(
+        f"{label:.40} {share:.0%}" for label, share in list(zip(labels, shares, strict=True))[:20]
+    )
 
 
 def mismatch_remarks(spec: TaskSpec, noise: NoiseFolder | None) -> list[str]:

@@ -2,18 +2,37 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from analysis.scores import ClassCounts, count_classes
-from grid.study import Study, TaskSpec
-from grid.task_words import against_the_paper, census, mismatch_remarks, no_speakers_remark, transfer_remarks
+from grid.checked import Checked, read_checked
+from grid.study import Study
+from grid.task_sources import (
+    absent_labels,
+    labelled_sources,
+    own_labels,
+    pooled,
+    source_clips,
+    spelled_as,
+    with_validation,
+)
+from grid.task_spec import TaskSpec
+from grid.task_words import (
+    against_the_paper,
+    census,
+    mismatch_remarks,
+    no_speakers_remark,
+    shares_words,
+    transfer_remarks,
+)
 from trainables.audio import Sound
 from trainables.corpora import Corpus
 from trainables.corpora.noise import NoiseFolder
-from trainables.corpora.sheets import folded
-from trainables.corpora.splits import Sides, assign_folds, first_speakers, hold_out
+from trainables.corpora.splits import Sides, assign_folds, first_speakers
 from trainables.errors import InputError, Problems, listed
 from trainables.problem import UNKNOWN_SPEAKER, Labelled, Problem
 
@@ -31,7 +50,7 @@ class Fold:
 @dataclass(frozen=True, eq=False)
 class Task:
     name: str
-    source: str
+    sources: list[str]
     target: str  # The source again, for a task within one corpus.
     labels: list[str]
     folds: list[Fold]
@@ -39,6 +58,9 @@ class Task:
     mismatched: bool  # Whether the test clips are from another corpus, noisy or shortened.
     protocol: str = ""  # The reader's name, if the task is the paper's in split, labels and counts.
     noise: NoiseFolder | None = None
+    checked: Checked | None = None
+    tested_audio: frozenset[str] = frozenset()  # Hashes of the samples, before any noise.
+    block: str = ""  # What the ranks count it as: the same for tasks whose test clips overlap.
 
     def predicted(self, fold: Fold, probabilities: np.ndarray) -> np.ndarray:
         return np.array(self.labels)[probabilities[fold.test["row"]].argmax(axis=1)]
@@ -53,41 +75,40 @@ def build_task(
     study: Study,
     corpora: Mapping[str, Corpus],
     noise_folder: Callable[..., NoiseFolder] = NoiseFolder,
+    here: Callable[[Path | str], Path] = Path,
 ) -> Task:
     spec = study.tasks[name]
     labels = spec.labels or study.labels
-    source, by = _source(labels, corpora[spec.source])
-    labelled = source[source["label"].isin(labels)]
-    problems = Problems()
-    if absent := _absent(labels, labelled):
-        problems.add(f"{spec.source} has no clip labelled {absent}; {_own_labels(source)}")
-    if nameless := labelled["clip"][labelled[by] == ""].tolist():
-        problems.add(_without_speakers(spec.source, corpora[spec.source], nameless))
-    problems.refuse()
-    words = [census(spec.source, corpora[spec.source], labelled)]
-    protocol = ""
+    source, by = source_clips(labels, corpora[spec.sources[0]])
+    sources = labelled_sources(spec.sources, labels, corpora)
+    labelled = pd.concat(sources.values(), ignore_index=len(sources) > 1)
+    words = [census(each, corpora[each], clips) for each, clips in sources.items()]
+    problems, protocol, checked = Problems(), "", None
     if spec.target is not None:
-        target = _spelled_as(labels, corpora[spec.target].clips)
+        target = spelled_as(labels, corpora[spec.target].clips)
         test = target[target["label"].isin([*labels, ""])]
         if test.empty:
             raise InputError(
-                f"{spec.target} has no clip with the task's labels; {_own_labels(target)}. "
+                f"{spec.target} has no clip with the task's labels; {own_labels(target)}. "
                 "If those are no labels, say `unlabelled: true`"
             )
-        parted = [(Sides(labelled, test), target)]
+        parted = [(pooled(sources, test, spec, corpora), target)]
         words += [
             census(spec.target, corpora[spec.target], test),
             *transfer_remarks(spec, labelled, target, test),
         ]
+        if spec.checked is not None:
+            checked = read_checked(here(spec.checked), corpora[spec.target], test, labels)
+            words.append(checked.words)
     elif spec.split is not None:
-        split = corpora[spec.source].split(spec.split, labelled)
+        split = corpora[spec.tested].split(spec.split, labelled)
         parted = [(split.sides(labelled, part), source[source["part"] == part]) for part in split.tests]
         words.append(split.words)
         if split.published:
             remark, as_published = against_the_paper(split, parted[0][0], labelled, labels)
             words.append(remark)
-            if as_published and not (spec.degraded or spec.adapt_on or study.corpora[spec.source].label_map):
-                protocol = study.corpora[spec.source].reader
+            if as_published and not (spec.degraded or spec.adapt_on or study.corpora[spec.tested].label_map):
+                protocol = study.corpora[spec.tested].reader
     else:
         assert spec.folds is not None
         fold_of = assign_folds(labelled[by], spec.folds)
@@ -95,89 +116,54 @@ def build_task(
         folds_of_all = source[by].map(dict(zip(labelled[by].tolist(), fold_of.tolist(), strict=True)))
         parted = [(sides, source[folds_of_all == n]) for n, sides in enumerate(each)]
         words.append(f"{spec.folds} {'speaker-disjoint' if by == 'speaker' else 'random'} folds.")
-    if by != "speaker":
-        words.append(no_speakers_remark(spec))
+    words += [no_speakers_remark(each, spec) for each in sources if corpora[each].options.no_speakers]
+    if shares := spec.class_shares(labels):
+        words.append(f"The tested classes' shares are stated to be {shares_words(labels, shares)}.")
     noise = noise_folder(spec.noise.path, tuple(spec.noise.kinds or ())) if spec.noise else None
     folds = []
-    shared: set[str] = set()
+    shared = _shared_audio(*sources.values())
     for number, (sides, all_emotions) in enumerate(parted):
-        if absent := _absent(labels, sides.train):
+        if absent := absent_labels(labels, sides.train):
             problems.add(f"fold {number} leaves out of training every {by} with the label {absent}")
             continue
         with problems.gathered():
-            sides = _with_validation(sides, spec, by)
+            sides = with_validation(sides, spec, by)
             seen = all_emotions if spec.keep_other_emotions else sides.test
             shared |= _shared_audio(sides.train, sides.validation, seen)
-            folds.append(_fold(number, sides, seen, labels, spec, noise))
+            folds.append(_fold(number, sides, seen, labels, spec, noise, checked))
     if shared:
-        problems.add(listed("the same audio is on both sides of a split", sorted(shared)))
+        where = "on both sides of a split" + ", or in two sources" * (len(sources) > 1)
+        problems.add(listed(f"the same audio is {where}", sorted(shared)))
     if noise:
         with problems.gathered():
             noise.refuse_unusable()
     problems.refuse()
     summary = " ".join([f"Classes: {', '.join(labels)}.", *words, *mismatch_remarks(spec, noise)])
     mismatched = spec.degraded or spec.target is not None
+    tested = frozenset().union(*(sides.test["samples"].tolist() for sides, _ in parted))
     return Task(
-        name, spec.source, spec.target or spec.source, labels, folds, summary, mismatched, protocol, noise
+        name, spec.sources, spec.tested, labels, folds, summary, mismatched, protocol, noise, checked, tested
     )
+
+
+def in_blocks(tasks: list[Task]) -> list[Task]:
+    """Tasks that test on one corpus, or on any of the same audio, are one piece of evidence."""
+    block = {task.target: task.target for task in tasks}
+    for first, second in combinations(tasks, 2):
+        pair = block[first.target], block[second.target]
+        if pair[0] != pair[1] and not first.tested_audio.isdisjoint(second.tested_audio):
+            block = {corpus: min(pair) if old in pair else old for corpus, old in block.items()}
+    return [replace(task, block=block[task.target]) for task in tasks]
 
 
 def all_speakers(task: Task, study: Study, corpora: Mapping[str, Corpus]) -> Fold:
     """The whole corpus as both source and target, for a model that is to be used and not tested."""
     spec = study.tasks[task.name].model_copy(update={"adapt_on": None})
-    source, by = _source(task.labels, corpora[task.source])
+    source, by = source_clips(task.labels, corpora[task.target])
     labelled = source[source["label"].isin(task.labels)]
     seen = source if spec.keep_other_emotions else labelled
-    sides = _with_validation(Sides(labelled, labelled), spec, by)
+    sides = with_validation(Sides(labelled, labelled), spec, by)
     return _fold(len(task.folds), sides, seen, task.labels, spec, task.noise)
-
-
-def _source(labels: list[str], corpus: Corpus) -> tuple[pd.DataFrame, str]:
-    """Its clips, and the column whose groups a split keeps together."""
-    clips = _spelled_as(labels, corpus.clips)
-    if not corpus.options.no_speakers:
-        return clips, "speaker"
-    # Copies stay together, under a name that depends neither on their order nor on the decoder.
-    return clips.assign(
-        recording=clips.sort_values("digest").groupby("samples")["digest"].transform("first")
-    ), "recording"
-
-
-def _spelled_as(labels: list[str], clips: pd.DataFrame) -> pd.DataFrame:
-    spelling = {folded(label): label for label in labels}
-    spelled = {label: spelling.get(folded(label), label) for label in clips["label"].unique()}
-    return clips.assign(label=clips["label"].map(spelled))
-
-
-def _own_labels(clips: pd.DataFrame) -> str:
-    found = ", ".join(sorted(set(clips["label"].unique()) - {""}))
-    if not found:
-        return "it has no labels: see `columns` and `label_pattern`"
-    return (
-        f"its labels are: {found:.1000}. List those as `labels`, or rename them in the corpus's `label_map`"
-    )
-
-
-def _without_speakers(name: str, corpus: Corpus, nameless: list[str]) -> InputError:
-    if (corpus.clips["speaker"] != "").any():
-        return listed(f"splits need a speaker for each clip of {name}, but these have none", nameless)
-    return InputError(
-        f"splits need a speaker for each clip, and {name} names none. Give it a speaker column or a "
-        "`speaker_pattern`. Or give it `no_speakers: true` to split at random, which makes scores optimistic"
-    )
-
-
-def _absent(labels: list[str], clips: pd.DataFrame) -> str:
-    present = set(clips["label"].unique())
-    return ", ".join(label for label in labels if label not in present)
-
-
-def _with_validation(sides: Sides, spec: TaskSpec, by: str) -> Sides:
-    if sides.validation is not None:
-        return sides
-    # A clip of an unknown speaker could be a training speaker's.
-    _, validation = hold_out(sides.train[sides.train["speaker_known"]], spec.validation, by)
-    return replace(sides, train=sides.train.drop(validation.index), validation=validation)
 
 
 def _shared_audio(*sides: pd.DataFrame) -> set[str]:
@@ -193,14 +179,11 @@ def _fold(
     labels: list[str],
     spec: TaskSpec,
     noise: NoiseFolder | None,
+    checked: Checked | None = None,
 ) -> Fold:
-    train, validation, test = sides.train, sides.validation, sides.test
-    index_of = {label: index for index, label in enumerate(labels)}
-
-    def labelled(clips: pd.DataFrame) -> Labelled:
-        ordered = clips.sort_values(["digest", "label"])
-        return Labelled(tuple(ordered["digest"].tolist()), tuple(ordered["label"].map(index_of).tolist()))
-
+    assert sides.validation is not None
+    train, validation = (side.sort_values(["digest", "label"]) for side in (sides.train, sides.validation))
+    test = sides.test
     if spec.degraded:
         seen = _degraded(seen, spec, noise)
         test = seen.loc[test.index]
@@ -213,14 +196,41 @@ def _fold(
     adapted = adapted.sort_values(["digest", "speaker"]).drop_duplicates("digest")
     target = tuple(adapted["digest"].tolist())
     unseen = tuple(sorted(set(test["digest"].tolist()) - set(target)))
-    numbers, ids = pd.factorize(adapted["speaker"].mask(adapted["speaker"] == ""))
-    speakers = tuple(np.where(numbers < 0, UNKNOWN_SPEAKER, numbers).tolist())
-    problem = Problem(len(index_of), labelled(train), labelled(validation), target, speakers, unseen)
+    speakers, ids = _numbered(adapted)
+    heard = checked.known(test) if checked else test[:0]
+    problem = Problem(
+        len(labels),
+        _labelled(train, labels),
+        _labelled(validation, labels),
+        target,
+        speakers,
+        unseen,
+        source_speakers=_numbered(pd.concat([train, validation]))[0],
+        shares=spec.class_shares(labels),
+        checked=_labelled(heard.sort_values("digest"), labels),
+    )
+    if checked:
+        test = test.assign(label=test["label"].mask(test["samples"].isin(checked.answers), ""))
     rows = pd.Index(target + unseen).get_indexer(test["digest"])
     digests = seen["digest"].tolist()
     sounds, truth = (dict(zip(digests, seen[name].tolist(), strict=True)) for name in ("sound", "label"))
     tested = test[["clip", "speaker", "label"]].assign(row=rows)
-    return Fold(number, problem, tested, sounds, truth, tuple(ids))
+    return Fold(number, problem, tested, sounds, truth, ids)
+
+
+def _labelled(clips: pd.DataFrame, labels: list[str]) -> Labelled:
+    numbers = pd.Index(labels).get_indexer(clips["label"]).tolist()
+    corpora = clips["corpus"].tolist() if "corpus" in clips else ()
+    return Labelled(tuple(clips["digest"].tolist()), tuple(numbers), tuple(corpora))
+
+
+def _numbered(clips: pd.DataFrame) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """Each clip's speaker as a number, and the ids behind those. Namesakes in two corpora are two people."""
+    speakers = clips["speaker"].mask(clips["speaker"] == "")
+    numbers, ids = pd.factorize(
+        clips["corpus"].astype(str) + "/" + speakers if "corpus" in clips else speakers
+    )
+    return tuple(np.where(numbers < 0, UNKNOWN_SPEAKER, numbers).tolist()), tuple(ids)
 
 
 def _degraded(clips: pd.DataFrame, spec: TaskSpec, noise: NoiseFolder | None) -> pd.DataFrame:

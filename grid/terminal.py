@@ -16,6 +16,7 @@ from rich.text import Text
 
 from analysis.predictions import FILE as PREDICTIONS
 from analysis.scores import Comparison
+from analysis.targets import targets
 from analysis.wording import cell_text, fallbacks, figure, gaps, listing, run_text
 
 if TYPE_CHECKING:
@@ -97,7 +98,8 @@ def _show_wide(names: Sequence[str], columns: list[list[str]]) -> None:
         show_table(header, rows)
 
 
-def show_comparison(comparison: Comparison) -> None:
+def show_comparison(comparison: Comparison, folder: Path | None = None) -> None:
+    """A target without labels comes last, where the eye rests."""
     ranks = comparison.ranks
     systems = list(ranks["system"])
     columns = [
@@ -107,14 +109,16 @@ def show_comparison(comparison: Comparison) -> None:
     ]
     if comparison.unlabelled != list(comparison.scores):
         _show_wide(systems, columns)
-    for task, shares in comparison.predicted_shares.items():
-        say(f"\nPercent of the clips of {task} that each system puts in each class:")
-        _show_wide(list(shares.index), [[label, *map(figure, shares[label])] for label in shares])
     say()
     for sentence in [*gaps(comparison), *fallbacks(comparison)]:
         say(sentence)
     if comparison.unlabelled:
         say(f"With no labels there is no score: see {PREDICTIONS} for {listing(comparison.unlabelled)}.")
+    for target in targets(comparison):
+        if (shares := target.shares) is not None:
+            say(f"\nPercent of the clips of {target.task} that each system puts in each class:")
+            _show_wide(list(shares.index), [[label, *map(figure, shares[label])] for label in shares])
+        say("\n".join(["", *target.sentences(str(folder or "DIR")), ""]))
     for run in comparison.failures[:LISTED_FAILURES]:
         say(
             f"Failed: {run['task']}, {run['system']}, fold {run['fold']}, {run_text(run)}: {run['error']}",

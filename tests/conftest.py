@@ -1,10 +1,11 @@
 import os
+import shutil
 
 import pytest
 import torch
 from hypothesis import settings
 
-from tests.support import SHARED
+from tests.support import SHARED, edited_corpus
 from trainables import devices
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -52,6 +53,30 @@ def corpora(tmp_path_factory):
         }
         for seed, name in enumerate(["studio", "phone"])
     }
+
+
+@pytest.fixture(scope="session")
+def hall(tmp_path_factory):
+    """A third corpus. It has no sad clip, and its speakers have the names of the studio's."""
+    from grid.demo import write_corpus
+
+    folder = tmp_path_factory.mktemp("hall")
+    whole = {"path": write_corpus(folder / "studio", 2, speakers=4, takes=3)}
+    return edited_corpus(whole, folder, lambda table: table[table["label"] != "sad"])
+
+
+@pytest.fixture
+def pooled(study, hall):
+    """A study with two sources for one target."""
+    study["corpora"]["hall"] = hall
+    tasks = {"across": {"source": ["studio", "hall"], "target": "phone"}}
+    return study | {"tasks": tasks, "methods": {"linear": {}, "auto": {}}, "seeds": 1}
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    return browser or pytest.skip("needs Chromium on the PATH")
 
 
 @pytest.fixture

@@ -71,6 +71,13 @@ def nemo(root):
     return root
 
 
+def banglaser(root):
+    codes = dict(zip(["05", "01", "03", "02"], FOUR, strict=True)) | {"04": "surprise"}
+    for actor, code in product(range(1, 6), codes):
+        write_clip(root / f"Actor 0{actor}/03-01-{code}-01-02-03-0{actor}.wav", codes[code], 44100)
+    return root
+
+
 def musan(root):
     sources = {
         "music": ["fma", "jamendo"],
@@ -198,7 +205,19 @@ def jtes(root):
 
 BUILDERS = {
     builder.__name__.replace("_", "-"): builder
-    for builder in (emodb, ravdess, nemo, musan, crema_d, iemocap, msp_improv, msp_podcast, cmu_mosei, jtes)
+    for builder in (
+        emodb,
+        ravdess,
+        nemo,
+        banglaser,
+        musan,
+        crema_d,
+        iemocap,
+        msp_improv,
+        msp_podcast,
+        cmu_mosei,
+        jtes,
+    )
 }
 
 

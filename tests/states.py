@@ -12,4 +12,4 @@ def hidden_states(upstream, waves, device):
     """Each clip's [frames, layers, width]."""
     batched = batches(upstream, [wave.numpy() for wave in waves], device)
     states = chain.from_iterable(map(load_extractor(upstream, device), batched))
-    return [torch.cat(list(islice(states, window_count(wave)))) for wave in waves]
+    return [torch.cat(list(islice(states, window_count(upstream, wave)))) for wave in waves]

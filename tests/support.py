@@ -62,6 +62,13 @@ def write_study(study, path):
     return path
 
 
+def fill_in(sample, relabel=lambda labels: labels):
+    """Label a sample of generated clips as a listener would, by the emotion in each one's name."""
+    table = pd.read_csv(sample)
+    table.assign(label=relabel(table["path"].str.split("_").str[-2])).to_csv(sample, index=False)
+    return sample
+
+
 def write_noise(path, samples=8000, seed=0, rate=16000):
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, np.random.default_rng(seed).uniform(-0.3, 0.3, samples), rate)

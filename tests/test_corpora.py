@@ -22,6 +22,7 @@ def rows(corpus):
         ("emodb", "download/wav/16b10Af.WAV", "fear", "16"),
         ("ravdess", "Actor_18/03-01-04-01-02-01-18.flac", "sad", "18"),
         ("nemo", "samples/EB0_happiness_10.wav", "happy", "EB0"),
+        ("banglaser", "Actor 18/03-01-05-01-02-01-18.wav", "neutral", "18"),
     ],
 )
 def test_known_layouts(tmp_path, reader, name, label, speaker):
@@ -36,6 +37,7 @@ def test_known_layouts(tmp_path, reader, name, label, speaker):
         ("emodb", 535, 10, [79, 71, 127, 62]),
         ("ravdess", 1440, 24, [96, 192, 192, 192]),
         ("nemo", 4481, 9, [809, 749, 749, 769]),
+        ("banglaser", 1464, 34, [242, 304, 306, 306]),  # This copy lacks three.
     ],
 )
 def test_real_corpora_have_their_published_counts(shared, name, clips, speakers, four_classes):

@@ -16,12 +16,13 @@ import pytest
 import grid
 from grid import cli, study_file
 from grid.demo import write_corpus
-from grid.study import CorpusSpec, NoiseSpec, SearchSpec, Study, TaskSpec
+from grid.study import CorpusSpec, SearchSpec, Study
+from grid.task_spec import NoiseSpec, TaskSpec
 from search_spaces import parse_yaml
 from search_spaces.space import Space
 from tests import miniatures
 from tests.checkpoints import tiny_model
-from tests.support import ROOT, predictions
+from tests.support import ROOT, fill_in, predictions
 from trainables.corpora import READERS
 from trainables.features.upstreams import CHECKPOINTS, HubModel
 from trainables.methods import METHODS
@@ -63,12 +64,16 @@ def laptop(tmp_path, monkeypatch, in_process):
 @pytest.mark.parametrize("page", ["README.md", "docs/own-data.md"])
 def test_a_newcomers_commands_label_the_new_recordings(page, laptop, capsys):
     [steps] = [commands(block) for block in blocks(page, "sh") if "sergrid init" in block]
-    write_corpus(Path("calls"), 0, speakers=4, takes=2)
-    write_corpus(Path(steps[0][-1]), 1, speakers=2, takes=1).unlink()
+    *sources, _, target = steps[0][1:]
+    for seed, source in enumerate(sources):
+        write_corpus(Path(source), seed, speakers=4, takes=2)
+    write_corpus(Path(target), 9, speakers=2, takes=5).unlink()
     for arguments in steps:
         capsys.readouterr()
         assert cli.main(arguments) == 0, capsys.readouterr().err
-    assert len(pd.read_csv(StringIO(capsys.readouterr().out))["predicted"].dropna()) == 8
+        if arguments[0] == "sample":
+            fill_in(Path(arguments[-1]))
+    assert len(pd.read_csv(StringIO(capsys.readouterr().out))["predicted"].dropna()) == 40
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/study.md"])
@@ -94,7 +99,13 @@ def test_parts_of_a_study_fit_into_one(study, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("models/tera").mkdir(parents=True)
     study["corpora"]["ravdess"] = {}
-    for page in ("docs/study.md", "docs/corpora.md", "docs/upstreams.md", "docs/own-data.md"):
+    for page in (
+        "docs/study.md",
+        "docs/corpora.md",
+        "docs/upstreams.md",
+        "docs/own-data.md",
+        "docs/targets.md",
+    ):
         for part in (parse_yaml(block, page) for block in blocks(page, "yaml")):
             if "eta" in part:
                 assert Space(part, {"eta": 1.0, "margin": "soft"}).propose([], 2, 0)

@@ -16,6 +16,7 @@ from grid.folder import StudyFolder
 from grid.runtime import worker
 from tests.support import (
     edited_corpus,
+    fill_in,
     predictions,
     tiny_checkpoint,
     tracked,
@@ -90,8 +91,17 @@ def test_a_repeat_computes_nothing_and_a_new_seed_only_itself(study, tmp_path, i
     assert len(tracked(out)) == FINALS + TRIALS + SEARCHES + 6
 
 
-def test_permuting_the_targets_labels_changes_no_trial_winner_or_prediction(study, tmp_path):
+@pytest.mark.parametrize("pooled_and_checked", [False, True])
+def test_permuting_the_targets_labels_changes_no_trial_winner_or_prediction(
+    study, hall, tmp_path, pooled_and_checked
+):
     study["tasks"].pop("within")
+    if pooled_and_checked:
+        study["corpora"]["hall"] = hall
+        study["tasks"]["across"] |= {"source": ["studio", "hall"], "checked": str(tmp_path / "checked.csv")}
+        drawing = ["--clips", "10", "--out", str(tmp_path / "checked.csv")]
+        assert main(["sample", str(write_study(study, tmp_path / "mine.yaml")), *drawing]) == 0
+        fill_in(tmp_path / "checked.csv")
     small = {key: value for key, value in study["methods"]["sot"].items() if key != "search"}
     settings = {name: small if issubclass(method, Source) else {} for name, method in METHODS.items()}
     settings["probe"] = study["methods"]["probe"]
@@ -153,7 +163,7 @@ def test_replaced_audio_is_extracted_and_its_runs_repeated(study, tmp_path, in_p
     in_process.clear()
     write_noise(phone / "phone0_sad_0.wav", seed=123)
     grid.run(study, out=tmp_path / "out")
-    assert [type(job) for job in in_process] == [Shard, Run, Run]
+    assert [type(job) for job in in_process] == [Shard, Run, Run, Run]  # The last calibrates the two seeds.
     assert len(in_process[0].recordings) == 1
 
 

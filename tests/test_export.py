@@ -300,7 +300,7 @@ def test_an_export_stands_alone(corpora, name, tmp_path, monkeypatch):
         ("model.safetensors", lambda content: content[:-4] + b"1234", "model.safetensors is torn or altered"),
         ("model.json", lambda content: content.replace(b"sad", b"glad"), "model.json is torn or altered"),
         ("model.safetensors", None, "model.safetensors is missing"),
-        ("provenance.json", lambda _: b'{"format": 2}', "newer sergrid"),
+        ("provenance.json", lambda _: b'{"format": 3}', "newer sergrid"),
         ("provenance.json", lambda content: content[:50], "damaged"),
         ("provenance.json", lambda _: b"[]", "damaged"),
         ("provenance.json", None, "not an export"),
@@ -339,9 +339,12 @@ def test_speakers_that_do_not_fit_the_clips_are_refused(auto, corpora, clip, tmp
 
 
 def test_the_sample_rate_and_channels_hardly_matter(auto, clip, tmp_path):
-    resampled = scipy.signal.resample(wave := soundfile.read(clip)[0], round(len(wave) * 44100 / 16000))
-    soundfile.write(tmp_path / "stereo.flac", np.stack([resampled] * 2, axis=1), 44100)
-    mono, stereo = probabilities(grid.predict(auto, [clip, tmp_path / "stereo.flac"]))
+    # Neither is at 16 kHz. Resampling dulls the top bands, which in generated clips never vary otherwise.
+    wave, files = soundfile.read(clip)[0], [tmp_path / "mono.wav", tmp_path / "stereo.flac"]
+    for file, rate, channels in zip(files, (48000, 44100), (1, 2), strict=True):
+        resampled = scipy.signal.resample(wave, round(len(wave) * rate / 16000))
+        soundfile.write(file, np.stack([resampled] * channels, axis=1), rate)
+    mono, stereo = probabilities(grid.predict(auto, files))
     np.testing.assert_allclose(mono, stereo, atol=0.02)
 
 

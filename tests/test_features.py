@@ -1,6 +1,7 @@
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -117,7 +118,7 @@ def test_features_depend_on_neither_the_batch_nor_layer_drop(tmp_path, clips, fa
 @pytest.mark.parametrize("samples", [400, 31 * 16000])
 def test_the_shortest_clip_and_one_past_30_s(tmp_path, family, samples):
     tiny_checkpoint(tmp_path, family)
-    [states] = hidden_states(resolve(str(tmp_path)), [torch.randn(samples) / 10], CPU)
+    [states] = hidden_states(resolve(str(tmp_path), whole_clips=True), [torch.randn(samples) / 10], CPU)
     assert states.isfinite().all()
     assert max(1, samples // 320 - 2) <= len(states) <= samples // 320 + 1
 
@@ -140,7 +141,7 @@ def test_a_long_clip_is_its_equal_windows_end_to_end(tmp_path, family, changes):
     for parameter in model.parameters():  # Fresh biases and norms would hide their own absence.
         parameter.data += torch.randn_like(parameter) / 20
     model.save_pretrained(tmp_path / "model")
-    [wave] = noises(2 * 16 * 16000)
+    [wave] = noises(2 * 3 * 16000)
     wave[len(wave) // 2 :] *= 3
     whole = torch.nn.functional.layer_norm(torch.tensor(wave), wave.shape).numpy() if changes else wave
     expected = torch.cat([by_transformers(model, half) for half in np.split(whole, 2)])
@@ -157,7 +158,7 @@ def test_whisper_treats_a_clips_end_as_transformers_does(tmp_path, samples):
     )
     gelu = torch.nn.functional.gelu
     expected = gelu(encoder.conv2(gelu(encoder.conv1(mel.input_features))))[0].T
-    [states] = hidden_states(resolve(str(tmp_path)), [torch.from_numpy(wave)], CPU)
+    [states] = hidden_states(resolve(str(tmp_path), whole_clips=True), [torch.from_numpy(wave)], CPU)
     torch.testing.assert_close(
         states[:, 0], expected + encoder.embed_positions.weight[: len(expected)], atol=1e-4, rtol=1e-4
     )
@@ -165,9 +166,8 @@ def test_whisper_treats_a_clips_end_as_transformers_does(tmp_path, samples):
 
 def test_a_long_clips_frames_are_never_all_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(tensor_files, "HELD_BYTES", 1)
-    monkeypatch.setattr(windows, "WINDOW_SAMPLES", 16000)
     monkeypatch.setitem(windows.BATCH_SAMPLES, "cpu", 16000)
-    upstream, waves = resolve("fbank"), noises(100 * 16000)
+    upstream, waves = replace(resolve("fbank"), window_seconds=1), noises(100 * 16000)
     features = Features(tmp_path, upstream, Frames("all"))
     windows.load_extractor(upstream, CPU)
     held, append = [], tensor_files.TensorSpool.append
@@ -257,16 +257,17 @@ def test_the_key_follows_weights_and_settings_but_not_the_folder(tmp_path):
     variants = [
         resolve(a),
         resolve(a, pad=True),
+        resolve(a, whole_clips=True),
         resolve(a, normalize=True),
         resolve(str(tmp_path / "other")),
     ]
-    assert len({upstream.key for upstream in variants}) == 4
+    assert len({upstream.key for upstream in variants}) == 5
 
 
 def test_only_a_pre_norm_model_has_a_marked_key(tmp_path):
     for name, changes in {"base": {}, "large": LARGE}.items():
         tiny_checkpoint(tmp_path / name, "wavlm", **changes)
-        upstream = resolve(str(tmp_path / name))
+        upstream = resolve(str(tmp_path / name), whole_clips=True)
         unmarked = fingerprint(1, "wavlm", upstream.revision, upstream.normalize, False)
         assert (upstream.key == unmarked) == (name == "base")
 

@@ -10,6 +10,7 @@ import jsonschema
 import pandas as pd
 import pytest
 
+import grid
 from grid.cli import main
 from grid.plan import make_plan
 from grid.schema import study_schema
@@ -139,8 +140,28 @@ def test_from_odd_names_to_labelled_clips(capsys):
     for command in re.findall(r"#   sergrid (export .*|predict adapted \S+)", comments):
         capsys.readouterr()
         assert main(shlex.split(command)) == 0
-    assert capsys.readouterr().out.count(",'=1+1 <b>,") == 6
+    labelled = grid.predict("adapted", "new")["predicted"]
+    assert set(labelled) == set(odd)
+    assert capsys.readouterr().out.count(",'=1+1 <b>,") == (labelled == odd[0]).sum()
     assert (
         load_study("model/study.yaml").corpora["calls"]
         == load_study("results/calls/study.yaml").corpora["calls"]
     )
+
+
+def test_several_corpora_are_pooled_on_the_labels_that_they_share(capsys):
+    for folder in ("first/data", "second/data", "third"):
+        record(folder + "/{label}/{speaker}_{n}.wav")
+    for speaker in PEOPLE:
+        miniatures.write_clip(Path(f"third/calm/{speaker}_0.wav"), "calm")
+    record("new/{n}.wav")
+    plan = planned("first/data", "second/data", "third", "--target", "new")
+    assert [task.name for task in plan.tasks] == [
+        "left-out-data",
+        "left-out-data-2",
+        "left-out-third",
+        "to-new",
+    ]
+    assert (plan.tasks[-1].sources, plan.tasks[-1].labels) == (["data", "data-2", "third"], EMOTIONS)
+    said = capsys.readouterr().out
+    assert "all but one corpus: calm" in said and "Narrow `labels` to those that the target can have" in said

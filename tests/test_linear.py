@@ -18,6 +18,7 @@ from trainables.features.cache import Means
 from trainables.methods import Coral, Linear, Probe, Standardize
 from trainables.metrics import unweighted_accuracy
 from trainables.networks.ridge import BalancedRidge, Ridge
+from trainables.problem import Labelled
 from trainables.runs import Run
 
 CPU = torch.device("cpu")
@@ -28,7 +29,7 @@ shapes = given(st.integers(0, 10**6), st.integers(6, 20), st.integers(2, 30))
 def test_the_classifier_is_scikit_learns_with_balanced_classes(seed, clips, width):
     random = np.random.default_rng(seed)
     rows, labels = random.normal(1, size=(clips, width)), np.r_[0, 1, 2, random.integers(3, size=clips - 3)]
-    weight, bias = BalancedRidge(torch.tensor(rows), torch.tensor(labels), 3).solve(0.01)
+    weight, bias = BalancedRidge(torch.tensor(rows), Labelled((), tuple(labels)), 3).solve(0.01)
     theirs = linear_model.RidgeClassifier(0.01 * clips * width, class_weight="balanced").fit(rows, labels)
     # It regresses on ±1, and we on 1 − 1/3 and −1/3.
     np.testing.assert_allclose(

@@ -131,7 +131,8 @@ def test_two_train_workers_share_one_run_on_loopback(study, tmp_path, in_process
     run = Watched("run", write_study(study, tmp_path / "s.yaml"), "--out", "out", cwd=tmp_path)
     run.watch()
     assert run.driver.returncode == 0, run.log.read_text()
-    assert len(run.named("ray::RayTrainWorker")) == 2 and run.on_loopback()
+    # The third runs `auto`, to calibrate the probabilities.
+    assert len(run.named("ray::RayTrainWorker")) == 3 and run.on_loopback()
     together, alone = (predictions(tmp_path / name).filter(like="p_") for name in ("out", "alone"))
     pd.testing.assert_frame_equal(together, alone, atol=0.01)
 

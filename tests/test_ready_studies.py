@@ -33,7 +33,7 @@ def with_tiny_upstreams(name, folder):
 def test_the_benchmark_ranks_twenty_upstreams_on_five_corpora(tmp_path):
     study = with_tiny_upstreams("atmaja-2022", tmp_path)
     results = grid.run(study, tmp_path / "out", overrides=["methods.probe.steps=10"])
-    assert len(results) == 20 * 5 and results["ua"].notna().all()
+    assert study["whole_clips"] and len(results) == 20 * 5 and results["ua"].notna().all()
     assert pd.read_csv(tmp_path / "out/report/ranks.csv")["mean_rank"].sum() == pytest.approx(20 * 21 / 2)
 
 
@@ -55,3 +55,10 @@ def test_the_adaptation_studies_run_every_method(tmp_path, name, task, folds):
     )
     assert len(results) == folds * len(study["methods"]) and results["ua"].notna().all()
     assert set(results.query("select == 'oracle'")["method"]) == {"sot-oracle"}
+
+
+def test_each_open_corpus_is_the_target_of_the_other_three(tmp_path):
+    study = with_tiny_upstreams("open-pooled", tmp_path)
+    results = grid.run(study, tmp_path / "out", methods=["linear", "auto"])
+    assert set(results["task"]) == {f"open-{name}" for name in ("emodb", "ravdess", "nemo", "banglaser")}
+    assert len(results) == 8 and results["ua"].notna().all()

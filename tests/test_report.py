@@ -2,7 +2,6 @@ import html
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -58,17 +57,14 @@ def adapted(tmp_path_factory):
 
 
 @pytest.fixture
-def in_browser(tmp_path):
+def in_browser(tmp_path, chromium):
     """A function from a page to the faults that Chromium finds in it."""
-    browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if browser is None:
-        pytest.skip("needs Chromium on the PATH")
 
     def faults(page):
         script = Path(__file__).with_name("browser_probe.js").read_text()
         probe = f'<meta http-equiv="Content-Security-Policy" content="{POLICY}"><script>{script}</script>'
         (tmp_path / "page.html").write_text(page.replace("<head>", f'<head><meta charset="utf-8">{probe}', 1))
-        command = [browser, *FLAGS.split(), f"--user-data-dir={tmp_path / 'profile'}"]
+        command = [chromium, *FLAGS.split(), f"--user-data-dir={tmp_path / 'profile'}"]
         command += ["--no-sandbox"] * (os.geteuid() == 0) + [(tmp_path / "page.html").as_uri()]
         done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True)
         found = json.loads(html.unescape(re.search("<body>(.*)</body>", done.stdout, re.DOTALL)[1]))

@@ -62,7 +62,7 @@ def test_what_a_machine_already_has_is_uploaded_not_computed(small, tmp_path, ma
     in_process.clear()
     grid.run(small | {"storage": tmp_path / "shared", "seeds": 3}, out=out)
     assert [type(job) for job in in_process] == [Run]
-    assert len(list(tmp_path.glob("shared/studies/out/runs/*"))) == 3
+    assert len(list(tmp_path.glob("shared/studies/out/runs/*"))) == 4  # One calibrates the others.
     assert list(tmp_path.glob("shared/features-v1/*/means/*"))
 
 
@@ -101,7 +101,7 @@ def test_corpora_are_read_from_an_object_store(small, s3, tmp_path, machine, in_
     in_process.clear()
     (Remote(f"s3://{bucket}/data/phone") / "phone0_sad_0.wav").put(write_noise(tmp_path / "other.wav"))
     grid.run(small, out=out)
-    assert [type(job) for job in in_process] == [Shard, Run, Run]
+    assert [type(job) for job in in_process] == [Shard, Run, Run, Run]
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_six_runs_killed_after_three_take_three_more(small, tmp_path, in_process
         grid.run(small, out=tmp_path)
     in_process.clear()
     grid.run(small, out=tmp_path)
-    assert [run.seed for run in in_process] == [3, 4, 5]
+    assert [run.seed for run in in_process if run.keep_model] == [3, 4, 5]
     assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["finished"] * 6
 
 

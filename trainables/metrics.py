@@ -6,10 +6,13 @@ import numpy as np
 from scipy.special import entr
 
 
-def unweighted_accuracy(labels: Sequence[int], probabilities: np.ndarray) -> float:
-    """Mean recall over the classes present, in percent."""
-    totals = np.bincount(labels)
-    hits = np.bincount(labels, weights=probabilities.argmax(axis=1) == np.asarray(labels))
+def unweighted_accuracy(
+    labels: Sequence[int], probabilities: np.ndarray, weights: np.ndarray | None = None
+) -> float:
+    """Mean recall over the classes present, in percent. `weights` are the clips'."""
+    right = probabilities.argmax(axis=1) == np.asarray(labels)
+    totals = np.bincount(labels, weights)
+    hits = np.bincount(labels, right if weights is None else right * weights)
     return 100 * float(np.mean(hits[totals > 0] / totals[totals > 0]))
 
 

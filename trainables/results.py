@@ -24,7 +24,8 @@ class Result:
     device: str = ""
     error: str = ""
     curves: Curves = field(default_factory=dict)
-    probabilities: dict[str, np.ndarray] = field(default_factory=dict)  # Of `validation` and `target`.
+    # Of `validation` and `target`, and `checked` as in `Fitted.held_out`.
+    probabilities: dict[str, np.ndarray] = field(default_factory=dict)
     views: dict[str, np.ndarray] = field(default_factory=dict)  # See `trainables.views`.
     layer_weights: tuple[float, ...] = ()  # Read from the stored model, if it learned a mix of layers.
 

@@ -32,9 +32,8 @@ class Run:
 
     @cached_property
     def id(self) -> str:
-        speakers = [self.problem.target_speakers] if self.method.reads_speakers else []
         parts = (self.method.hashed, self.features.key, self.problem.key, self.seed, self.keep_model)
-        return fingerprint(*parts, *speakers)
+        return fingerprint(*parts, *self.method.reads(self.problem))
 
 
 @lru_cache(maxsize=1)
@@ -49,13 +48,13 @@ def _on_device(
 def execute(
     runs: Sequence[Run], store: ResultStore, device: torch.device, monitor: Monitor | None = None
 ) -> None:
-    """Train runs that share their method, features and classes as one stack, and store each result.
+    """Train runs that share their method, features, classes and pool as one stack, and store each result.
 
     Divergence is a result like any other. All other failures are raised, since a repeat may succeed.
     """
     method, started = runs[0].method, time.time()
     clips = tuple(sorted(set().union(*(run.problem.clips for run in runs))))
-    inputs = _on_device(method.inputs, runs[0].features, clips, device)
+    inputs = _on_device(method.inputs, runs[0].features, clips, device).aligned(runs[0].problem.pool)
 
     def result(**outcome: Any) -> Result:
         return Result(
@@ -81,14 +80,17 @@ def execute(
             "validation": method.predict(fitted.for_source, inputs, problem.validation.clips),
             "target": np.concatenate(target),
         }
+        if fitted.held_out is not None:
+            probabilities["checked"] = fitted.held_out
         if not all(np.isfinite(values).all() for values in probabilities.values()):
             store.save(run.id, result(error="diverged: the predictions are not finite"), {})
         elif run.keep_model:
-            views = _views(run, fitted, weights, inputs)
+            views = fitted.views | _views(run, fitted, weights, inputs)
             model = {name: tensor.contiguous().cpu().numpy() for name, tensor in weights.items()}
             store.save(run.id, result(curves=fitted.curves, probabilities=probabilities, views=views), model)
         else:
-            store.save(run.id, result(curves=fitted.curves, probabilities=probabilities), {})
+            outcome = result(curves=fitted.curves, probabilities=probabilities, views=fitted.views)
+            store.save(run.id, outcome, {})
 
 
 def _views(run: Run, fitted: Fitted, weights: Weights, inputs: Inputs) -> dict[str, np.ndarray]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from grid.exports.layout import STUDY
-from grid.folder import MARKER, StudyFolder, require_known_format
+from grid.exports.format_1 import as_stored
+from grid.folder import STUDY, StudyFolder, is_format_1
 from grid.ledger import Ledger, Outcome
 from grid.plan import Plan, make_plan
 from grid.selection import judge
@@ -38,9 +38,7 @@ def read_study(
     folder: Path, task: str | None, upstream: str | None, method: str | None, overrides: Sequence[str]
 ) -> Study:
     """The folder's study, narrowed to one task and to what is named, so the rest may have gone."""
-    if not (folder / MARKER).is_file():
-        raise InputError(f"{folder} is not a study's folder: it has no {MARKER}")
-    require_known_format((folder / MARKER).read_bytes(), folder)
+    StudyFolder(folder).require_readable()
     try:
         saved = read_yaml(folder / STUDY)
         tasks, methods = list(saved["tasks"]), list(saved["methods"])
@@ -79,6 +77,7 @@ def choose(study: Study, folder: StudyFolder, method_named: bool) -> Choice:
     if task.target is not None and len(study.upstreams) * len(methods) > 1:
         methods, reason = [_recommended(study, methods)], "`auto` is the default for a transfer task"
     plan = make_plan(study.model_copy(update={"methods": {name: study.methods[name] for name in methods}}))
+    plan = as_stored(plan) if is_format_1(folder.path) else plan
     finished, unfinished = _final_runs(plan, folder)
     if not finished:
         causes = [f"{name}: {why}" for name, why in unfinished.items()]

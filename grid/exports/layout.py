@@ -11,9 +11,8 @@ from typing import Any
 from trainables.errors import InputError, refuse
 from trainables.storage import file_sha256
 
-FORMAT = 1
+FORMAT = 2
 PROVENANCE = "provenance.json"
-STUDY = "study.yaml"
 MODEL = "model.json"
 WEIGHTS = "model.safetensors"
 UPSTREAM = "upstream"

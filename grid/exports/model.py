@@ -16,7 +16,9 @@ from grid import terminal
 from grid.exports import layout
 from grid.exports.arithmetic import as_a_worker, worker_threads
 from grid.exports.clips import Clip, check_audio
+from grid.folder import is_format_1
 from trainables.audio import Sound
+from trainables.calibration import sharpened
 from trainables.errors import InputError, unknown
 from trainables.features.cache import Features
 from trainables.features.extract import Map, Recording, Shard, extract, plan_shards
@@ -37,6 +39,8 @@ class ExportedModel:
         folder = folder.expanduser()
         layout.verify(folder)
         model = json.loads((folder / layout.MODEL).read_bytes())
+        if is_format_1(folder):
+            model = model | {"upstream": model["upstream"] | {"whole_clips": True}, "logit_factor": 1}
         try:
             self._method = METHODS[model["method"]](**model["settings"])
         except (KeyError, TypeError, ValueError) as error:
@@ -45,7 +49,8 @@ class ExportedModel:
             ) from None
         upstream = model["upstream"]
         source = "fbank" if upstream["model"] == "fbank" else str(folder.resolve() / layout.UPSTREAM)
-        self._upstream = resolve(source, upstream["normalize"], upstream["pad"])
+        self._upstream = resolve(source, upstream["normalize"], upstream["pad"], upstream["whole_clips"])
+        self._logit_factor = model["logit_factor"]
         self._weights = load((folder / layout.WEIGHTS).read_bytes())
         self._labels: list[str] = model["labels"]
         self._speakers = {speaker: number for number, speaker in enumerate(model["speakers"])}
@@ -81,11 +86,12 @@ class ExportedModel:
 
             for done, _ in enumerate(for_shards.map(fill, shards), 1):
                 update(done)
+        calibrated = sharpened(probabilities, self._logit_factor)
         return pd.DataFrame(
             {
                 "clip": [clip.path for clip in clips],
                 "predicted": np.array(self._labels)[probabilities.argmax(axis=1)],
-                **{f"p_{label}": probabilities[:, index] for index, label in enumerate(self._labels)},
+                **{f"p_{label}": calibrated[:, index] for index, label in enumerate(self._labels)},
             }
         )
 

@@ -39,7 +39,12 @@ def describe(choice: Choice, trained: Trained) -> dict[str, Any]:
             "passed_over": choice.passed_over,
             "search": cell.search and {"select": cell.search[0].select, **_winner(choice)},
         },
-        "training": {"how": trained.how, "seed": trained.run.seed, "run_id": trained.run.id},
+        "training": {
+            "how": trained.how,
+            "seed": trained.run.seed,
+            "run_id": trained.run.id,
+            "probabilities": trained.calibration.how,
+        },
         "seeds": study.seeds,
         "scores": _test_scores(choice),
         "data": {

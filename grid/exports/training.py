@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from grid import terminal
+from grid.calibration import Calibration, calibration
 from grid.exports.arithmetic import as_a_worker
 from grid.exports.choice import Choice
 from grid.ledger import Outcome
@@ -30,6 +31,11 @@ class Trained:
     weights: dict[str, np.ndarray]
     how: str
     tested: list[Outcome]  # A run per fold: all that the exported study has.
+
+    @property
+    def calibration(self) -> Calibration:
+        """A refit has no clips to spare, so it takes the middle of the folds'."""
+        return sorted(map(calibration, self.tested))[len(self.tested) // 2]
 
 
 def trained_model(choice: Choice, store: ResultStore) -> Trained:

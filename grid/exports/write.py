@@ -15,7 +15,7 @@ from grid.exports.choice import choose, is_oracle, read_study
 from grid.exports.provenance import describe
 from grid.exports.training import Trained, trained_model
 from grid.exports.upstream import bundle
-from grid.folder import StudyFolder
+from grid.folder import STUDY, StudyFolder
 from grid.records import predictions
 from grid.study import MethodSpec, Study, UpstreamSpec
 from grid.study_file import save_study
@@ -44,7 +44,7 @@ def write_export(
             bundle(trained.run.features.upstream, folder / layout.UPSTREAM)
         (folder / layout.WEIGHTS).write_bytes(save(trained.weights))
         layout.write_json(folder / layout.MODEL, _model(fixed, trained))
-        save_study(fixed, folder / layout.STUDY, HEADER)
+        save_study(fixed, folder / STUDY, HEADER)
         predictions(trained.tested).to_parquet(folder / PREDICTIONS, index=False)
         pyfunc.write_flavor(folder)
         provenance = {"format": layout.FORMAT, **describe(choice, trained), "sha256": layout.hashes(folder)}
@@ -68,9 +68,10 @@ def _fixed_study(study: Study, trained: Trained) -> Study:
         name=f"{study.name[:LONGEST_NAME]}-export",
         description=" ".join([study.description[:LONGEST_DESCRIPTION], _caveat(study, trained)]).strip(),
         labels=study.labels,
-        corpora={name: study.corpora[name] for name in (cell.task.source, cell.task.target)},
+        corpora={name: study.corpora[name] for name in (*cell.task.sources, cell.task.target)},
         tasks=study.tasks,
         upstreams=[bundled],
+        whole_clips=study.whole_clips,
         methods={cell.name: MethodSpec.model_construct(settings=first.run.method, search=None)},
         seeds=[first.run.seed],
         device="cpu" if first.result.device == "cpu" else "auto",
@@ -96,9 +97,10 @@ def _model(fixed: Study, trained: Trained) -> dict[str, Any]:
     adapted_to_speakers = method.reads_speakers and asdict(method).get("use_speakers", True)
     return {
         "labels": trained.tested[0].cell.task.labels,
-        "upstream": fixed.upstreams[0].model_dump(exclude={"name"}),
+        "upstream": fixed.upstreams[0].model_dump(exclude={"name"}) | {"whole_clips": fixed.whole_clips},
         "method": method.name,
         "settings": asdict(method),
+        "logit_factor": trained.calibration.factor,
         "speakers": trained.fold.speakers if adapted_to_speakers else [],
     }
 
@@ -107,6 +109,7 @@ def _show(provenance: dict[str, Any], fixed: Study, out: Path) -> None:
     choice, task = provenance["choice"], provenance["task"]
     terminal.say(f"Exported {provenance['upstream']} + {provenance['method']} on {task}: {choice['reason']}.")
     terminal.say(provenance["training"]["how"])
+    terminal.say(f"Its probabilities are {provenance['training']['probabilities']}.")
     for system, why in choice["passed_over"].items():
         terminal.say(f"Passed over {system}: {why}.")
     if choice["steered_by_test_labels"]:

@@ -4,8 +4,10 @@ import io
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -16,42 +18,54 @@ from ruamel.yaml import YAML
 from grid import terminal
 from grid.first_study.guess import Guess, Hints, guess_source, guess_target
 from grid.schema import schema_text
-from grid.study import DEFAULT_FOLDS
 from grid.study_values import MOST_LABELS
+from grid.task_spec import DEFAULT_FOLDS
+from trainables.corpora.sheets import folded
 from trainables.corpora.splits import GIVEN, given_split
-from trainables.errors import InputError
+from trainables.errors import InputError, listed
 
 SCHEMA = "study.schema.json"
 TEMPLATE = Path(__file__).with_name("study.yaml.jinja")
 FEWEST_SPEAKERS = 3  # To train, validate and test.
 SHOWN_NAMES = 8
+NARROW = "Narrow `labels` to those that the target can have: each of the others takes clips from them."
 
 
-def write_first_study(path: Path, out: Path, target_path: Path | None, hints: Hints) -> None:
+def write_first_study(paths: list[Path], out: Path, target_path: Path | None, hints: Hints) -> None:
     if os.path.lexists(out):
         raise InputError(f"{out} exists, and init overwrites nothing; choose another --out")
-    source = guess_source(path, hints)
-    clips = source.clips[source.clips["label"] != ""]
-    has_speakers = (clips["speaker"] != "").any()
-    by = "speaker" if has_speakers else "clip"
-    labels, rare = _labels(source, clips, by)
-    target = guess_target(target_path, labels) if target_path else None
+    given = [*paths, *filter(None, [target_path])]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("the same labelled recordings are given twice")
+    sources = [guess_source(path, hints) for path in paths]
+    labels, rare = _labels(sources[0]) if len(sources) == 1 else _shared_labels(sources)
+    guesses = [*sources, *([guess_target(target_path, labels)] if target_path else [])]
 
-    corpus = _corpus(source, path, out, taken="new")
-    other = _corpus(target, target_path, out, taken=corpus["name"]) if target and target_path else None
-    nameless = not has_speakers and not hints.no_speakers
+    corpora: list[dict[str, Any]] = []
+    for guess, path in zip(guesses, given, strict=True):
+        corpora.append(
+            _corpus(guess, path, out, taken=[each["name"] for each in corpora] + ["new"] * (not target_path))
+        )
+    names = [corpus["name"] for corpus in corpora[: len(sources)]]
+    target, pooled = corpora[-1] if target_path else None, len(sources) > 1
+    why_rare = "too rare in all but one corpus" if pooled else "too rare to train, validate and test on"
     text = _template().render(
         schema=SCHEMA,
         file=shlex.quote(out.name),
-        results=f"results/{corpus['name']}",
-        source=corpus,
-        target=other,
-        transfer=f"{corpus['name']}-to-{other['name']}" if other else "to-new",
-        target_audio=_relative(_audio_folder(target), out) if target else "new-recordings",
+        results=f"results/{names[0]}",
+        sources=corpora[: len(sources)],
+        pool=names if pooled else names[0],
+        target=target,
+        adapts=pooled or target is not None,
+        transfer=f"{names[0]}-" * bool(target and not pooled) + f"to-{target['name'] if target else 'new'}",
+        target_audio=_relative(_audio_folder(guesses[-1]), out) if target else "new-recordings",
         labels=labels,
+        common=next((label for label in labels if folded(label) == "neutral"), labels[0]),
+        narrow=NARROW,
         rare=_some(rare),
-        nameless=nameless,
-        task={"source": corpus["name"], **_split(clips[clips["label"].isin(labels)], by)},
+        why_rare=why_rare,
+        scored="left-out" if pooled else names[0],
+        task={"leave_one_out": names} if pooled else {"source": names[0], **_split(sources[0], labels)},
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("x", encoding="utf-8") as file:
@@ -61,16 +75,25 @@ def write_first_study(path: Path, out: Path, target_path: Path | None, hints: Hi
 
     terminal.say(f"Wrote {out}. Its labels: {_some(labels)}.")
     if rare:
-        terminal.say(f"Left out, as too rare: {_some(rare)}.")
-    for guess in filter(None, (source, target)):
+        terminal.say(f"Left out, as {why_rare}: {_some(rare)}.")
+    if target:
+        terminal.say(NARROW)
+    for guess in guesses:
         terminal.say(_found(guess))
-    if nameless:
+    if any(corpus["nameless"] for corpus in corpora[: len(sources)]):
         terminal.say(f"Before it runs, say in {out} who speaks, or `no_speakers: true` to split at random.")
     terminal.say(f"Next:  sergrid run {shlex.quote(str(out))}")
 
 
-def _labels(source: Guess, clips: pd.DataFrame, by: str) -> tuple[list[str], list[str]]:
+def _labelled(source: Guess) -> tuple[pd.DataFrame, str]:
+    """Its clips that have a label, and the column that a split would go by."""
+    clips = source.clips[source.clips["label"] != ""]
+    return clips, "speaker" if (clips["speaker"] != "").any() else "clip"
+
+
+def _labels(source: Guess) -> tuple[list[str], list[str]]:
     """Those that a study can use, and the others."""
+    clips, by = _labelled(source)
     spread = clips.groupby("label")[by].nunique()
     if not 2 <= len(spread) <= MOST_LABELS:
         advice = (
@@ -86,21 +109,39 @@ def _labels(source: Guess, clips: pd.DataFrame, by: str) -> tuple[list[str], lis
     return list(spread.index[usable]), list(spread.index[~usable])
 
 
-def _split(clips: pd.DataFrame, by: str) -> dict[str, Any]:
+def _shared_labels(sources: list[Guess]) -> tuple[list[str], list[str]]:
+    """Those that two corpora can offer, so that either can be left out, and the others."""
+    own = [_labels(source) for source in sources]
+    corpora_with = Counter(folded(label) for usable, _ in own for label in usable)
+    spelled = {folded(label): label for usable, rare in reversed(own) for label in usable + rare}
+    shared = [label for key, label in sorted(spelled.items()) if corpora_with[key] > 1]
+    if any(len(set(map(folded, usable)) & set(map(folded, shared))) < 2 for usable, _ in own):
+        raise listed(
+            "each corpus needs two labels that another has too. Run init on those that do, and add the "
+            "others to the study with a `label_map`",
+            [f"{source.path}: {_some(usable)}" for source, (usable, _) in zip(sources, own, strict=True)],
+        )
+    return shared, [label for _, label in sorted(spelled.items()) if label not in shared]
+
+
+def _split(source: Guess, labels: list[str]) -> dict[str, Any]:
+    clips, by = _labelled(source)
+    clips = clips[clips["label"].isin(labels)]
     with suppress(InputError):
         if set(given_split(clips).tests) <= set(clips["part"]):
             return {"split": GIVEN}
     return {"folds": min(DEFAULT_FOLDS, clips[by].nunique())}
 
 
-def _corpus(guess: Guess, given: Path, out: Path, taken: str) -> dict[str, Any]:
+def _corpus(guess: Guess, given: Path, out: Path, taken: list[str]) -> dict[str, Any]:
     path = given.resolve()
     name = re.sub(r"[^\w-]+", "-", path.name if path.is_dir() else path.name.partition(".")[0])
     name = name[:50].strip("-") or "recordings"
     options = {key: value for key, value in vars(guess.options).items() if value}
     settings = {"reader": guess.reader, "path": guess.path, **options}
     return {
-        "name": f"{name}-2" if name == taken else name,
+        "name": next(each for each in chain([name], (f"{name}-{n}" for n in count(2))) if each not in taken),
+        "nameless": _labelled(guess)[1] == "clip" and not guess.options.no_speakers,
         "settings": {k: _relative(v, out) if isinstance(v, Path) else v for k, v in settings.items()},
         "speakers": _some(sorted(guess.clips["speaker"].unique())),
     }

@@ -25,7 +25,7 @@ def stacks(runs: list[Run], device: str, workers: int) -> list[list[Run]]:
     """Runs that can train as one model, in even stacks that are small enough to give each worker some."""
     groups = defaultdict(list)
     for run in runs:
-        groups[run.method, run.features, run.problem.classes, run.problem.clips].append(run)
+        groups[run.method, run.features, run.problem.classes, run.problem.clips, run.problem.pool].append(run)
     jobs = []
     for (method, *_), group in groups.items():
         size = min(method.stack_sizes[device], math.ceil(len(runs) / workers))

@@ -43,7 +43,7 @@ class StoredStudy:
 
     def save_outputs(self) -> None:
         here = self.folder.path
-        names = [name for name in (*OUTPUTS, STUDY_ID) if (here / name).is_file()]
+        names = [name for name in (*OUTPUTS, STUDY_ID, MARKER) if (here / name).is_file()]
         names += [f"report/{name}" for name in local_sizes(here / "report")]
         at_once(lambda name: (self.place / name).put(here / name), names)
         (self.place / ARTIFACTS).exchange(here / ARTIFACTS)

@@ -46,7 +46,7 @@ def _config(study: Study, outcome: Outcome) -> str:
         "fold": cell.fold.number,
         "seed": run.seed,
         "upstream": upstream.model_dump(mode="json", exclude_none=True)
-        | {"revision": cell.features.upstream.revision},
+        | {"revision": cell.features.upstream.revision, "whole_clips": study.whole_clips},
         "method": {"name": cell.name, "method": run.method.name, **asdict(run.method)},
     }
     return json.dumps(config, indent=2, ensure_ascii=False) + "\n"

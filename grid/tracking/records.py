@@ -16,7 +16,7 @@ from trainables.problem import Curves
 from trainables.runs import Run
 from trainables.storage import fingerprint
 
-LONGEST_ERROR = 2000
+LONGEST_ERROR, LONGEST_SUMMARY = 2000, 8000
 CURVE = "curve/"
 
 
@@ -141,7 +141,7 @@ def _cell_tags(cell: Cell, kind: str, error: str) -> dict[str, object]:
         "kind": kind,
         "current": True,
         "system": _system(cell),
-        "source": cell.task.source,
+        "source": ", ".join(cell.task.sources),
         "target": cell.task.target,
         "select": _select(cell),
         "error": error[:LONGEST_ERROR],
@@ -149,9 +149,9 @@ def _cell_tags(cell: Cell, kind: str, error: str) -> dict[str, object]:
 
 
 def _run_tags(cell: Cell, run: Run, trial: Candidate | None, error: str) -> dict[str, object]:
-    own = (
-        {"trial": trial.number} if trial else {"data": cell.task.summary, "mismatched": cell.task.mismatched}
-    )
+    task = cell.task
+    final = {"data": task.summary[:LONGEST_SUMMARY], "mismatched": task.mismatched, "block": task.block}
+    own = {"trial": trial.number} if trial else final
     return {
         **_cell_tags(cell, "trial" if trial else "final", error),
         "seed": run.seed,

@@ -11,7 +11,7 @@ tasks:
   msp-improv: {source: msp-improv, split: paper}
   msp-podcast: {source: msp-podcast, split: paper}
   cmu-mosei: {source: cmu-mosei, split: paper, labels: [happy, sad, angry, surprise, disgust, fear]}
-  jtes: {source: jtes, split: paper}
+  jtes: {source: jtes, split: paper, shares: even}
 upstreams:
   - fbank
   - apc
@@ -33,6 +33,7 @@ upstreams:
   - wavlm-base
   - wavlm-base-plus
   - wavlm-large
+whole_clips: true  # As in the paper, though the features then depend on a clip's length.
 methods:
   probe:
     hidden: 256

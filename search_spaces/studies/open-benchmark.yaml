@@ -5,9 +5,9 @@ corpora:
   ravdess: {}
   nemo: {}
 tasks:
-  emodb: {source: emodb, folds: 5}
-  ravdess: {source: ravdess, folds: 5}
-  nemo: {source: nemo, folds: 5}
+  emodb: {source: emodb, folds: 5, shares: even}
+  ravdess: {source: ravdess, folds: 5, shares: even}
+  nemo: {source: nemo, folds: 5, shares: even}
 upstreams: [fbank, whisper-tiny, whisper-base, whisper-small, wav2vec2-base-960h]
 methods:
   linear: {}

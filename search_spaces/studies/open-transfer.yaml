@@ -5,12 +5,12 @@ corpora:
   ravdess: {}
   nemo: {}
 tasks:
-  ravdess-to-emodb: {source: ravdess, target: emodb}
-  ravdess-to-nemo: {source: ravdess, target: nemo}
-  emodb-to-ravdess: {source: emodb, target: ravdess}
-  emodb-to-nemo: {source: emodb, target: nemo}
-  nemo-to-emodb: {source: nemo, target: emodb}
-  nemo-to-ravdess: {source: nemo, target: ravdess}
+  ravdess-to-emodb: {source: ravdess, target: emodb, shares: even}
+  ravdess-to-nemo: {source: ravdess, target: nemo, shares: even}
+  emodb-to-ravdess: {source: emodb, target: ravdess, shares: even}
+  emodb-to-nemo: {source: emodb, target: nemo, shares: even}
+  nemo-to-emodb: {source: nemo, target: emodb, shares: even}
+  nemo-to-ravdess: {source: nemo, target: ravdess, shares: even}
 upstreams: [whisper-base]
 methods:
   linear: {}

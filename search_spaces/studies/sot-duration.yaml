@@ -2,24 +2,26 @@ name: sot-duration
 description: Task 3 of Zhang et al. 2023, from IEMOCAP to the shorter clips of CREMA-D.
 corpora: [iemocap, crema-d]
 tasks:
-  iemocap-to-crema-d: {source: iemocap, target: crema-d}
+  iemocap-to-crema-d: {source: iemocap, target: crema-d, shares: even}
 upstreams: [hubert-base]
 methods:
   source: {}
   dat: {}
   dasl: {}
-  sot: {eta: 0.5, mu: 0.005}
-  sot-no-ssl: {method: sot, eta: 0.5, mu: 0}
-  sot-no-mot: {method: sot, eta: 0, mu: 0.005}
-  sot-batches-only: {method: sot, eta: 0, mu: 0}
-  sot-no-margin: {method: sot, eta: 0.5, mu: 0.005, margin: none}
-  sot-hard-margin: {method: sot, eta: 0.5, mu: 0.005, margin: hard}
-  sot-equation-7: {method: sot, eta: 0.5, mu: 0.005, plan: weighted}
+  # The paper draws its batches without regard to the target's shares.
+  sot: {eta: 0.5, mu: 0.005, use_shares: false}
+  sot-no-ssl: {method: sot, eta: 0.5, mu: 0, use_shares: false}
+  sot-no-mot: {method: sot, eta: 0, mu: 0.005, use_shares: false}
+  sot-batches-only: {method: sot, eta: 0, mu: 0, use_shares: false}
+  sot-no-margin: {method: sot, eta: 0.5, mu: 0.005, margin: none, use_shares: false}
+  sot-hard-margin: {method: sot, eta: 0.5, mu: 0.005, margin: hard, use_shares: false}
+  sot-equation-7: {method: sot, eta: 0.5, mu: 0.005, plan: weighted, use_shares: false}
   # The paper's way to eta and mu, which takes the target's labels.
   sot-oracle:
     method: sot
     eta: 0.5
     mu: 0.005
+    use_shares: false
     search: {select: oracle, trials: 16, prune: false, space: sot-weights}
   # Controls that the paper lacks.
   adabn: {}

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from trainables.corpora import (
+    banglaser,
     cmu_mosei,
     crema_d,
     emobox,
@@ -52,6 +53,7 @@ READERS = {
     "emodb": Reader(emodb.read, 535),
     "ravdess": Reader(ravdess.read, 1440),
     "nemo": Reader(nemo.read, 4481),
+    "banglaser": Reader(banglaser.read, 1467),
     "crema-d": Reader(crema_d.read, 7442, remark=crema_d.REMARK, has_relabelled_copies=True),
     "iemocap": Reader(iemocap.read, 10039, iemocap.SPLITS),
     "msp-improv": Reader(msp_improv.read, 8438, msp_improv.SPLITS),

@@ -75,7 +75,7 @@ def extract(
         reduce = partial(_reduced, extractor, [features.form for features in shard.forms])
         reduced = chain.from_iterable(each(reduce, batches(upstream, waves, device)))
         for recording, wave in zip(shard.recordings, waves, strict=True):
-            _spool_clip(recording, islice(reduced, window_count(wave)), shard.forms, spools)
+            _spool_clip(recording, islice(reduced, window_count(upstream, wave)), shard.forms, spools)
         cost = Cost(devices.hardware(device), devices.clock(device) - started, shard.seconds)
         return [
             features.add_spooled(spool, cost) for features, spool in zip(shard.forms, spools, strict=True)

@@ -1,6 +1,6 @@
 """The upstreams by name, and everything that decides an upstream's output."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -79,6 +79,10 @@ FAMILIES = {
 
 # Raise this with any change to decoding or extraction that alters features.
 EXTRACTION_VERSION = 1
+# What a network makes of a moment depends on how much it hears around it, and on how far in it lies.
+# So a long clip is heard in windows as long as the utterances that corpora are made of.
+WINDOW_SECONDS = 4
+LONGEST_WINDOW_SECONDS = 30  # Whisper's limit; it also bounds attention's memory in the others.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +92,7 @@ class Upstream:
     revision: str = ""  # The hub's commit, or a hash of the files.
     normalize: bool = False
     pad: bool = False
+    window_seconds: int = LONGEST_WINDOW_SECONDS
     pre_norm: bool = False  # The architecture of wav2vec 2.0 Large and its like.
     layers: int
     width: int
@@ -97,7 +102,12 @@ class Upstream:
     def key(self) -> str:
         # Under the key without this mark, a cache may hold a last layer from before the final norm.
         mark = ["pre-norm"] if self.pre_norm else []
+        mark += [] if self.hears_whole_clips else [f"windows of {self.window_seconds} s"]
         return fingerprint(EXTRACTION_VERSION, self.family, self.revision, self.normalize, self.pad, *mark)
+
+    @property
+    def hears_whole_clips(self) -> bool:
+        return self.window_seconds == LONGEST_WINDOW_SECONDS
 
     @property
     def variance_floor(self) -> float:
@@ -105,7 +115,9 @@ class Upstream:
         return 1e-5 if self.pre_norm else 1e-7
 
 
-def resolve(model: str, normalize: bool | None = None, pad: bool = False) -> Upstream:
+def resolve(
+    model: str, normalize: bool | None = None, pad: bool = False, whole_clips: bool = False
+) -> Upstream:
     """Identify a short name, hub id or absolute folder, fetching weights only if nothing tells their hash."""
     if model == "fbank":
         upstream = Upstream(
@@ -117,7 +129,9 @@ def resolve(model: str, normalize: bool | None = None, pad: bool = False) -> Ups
         upstream = _pretrained(CHECKPOINTS[model].source if model in CHECKPOINTS else model, normalize, pad)
     if pad and upstream.family != "whisper":
         raise InputError(f"`pad` applies to Whisper only, not to {model}")
-    return upstream
+    if whole_clips or pad or upstream.family == "fbank":  # A filter bank's frame hears only itself.
+        return upstream
+    return replace(upstream, window_seconds=WINDOW_SECONDS)
 
 
 def s3prl_installed() -> bool:

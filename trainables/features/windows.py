@@ -13,8 +13,7 @@ from torch import Tensor
 from trainables.audio import SAMPLE_RATE
 from trainables.features.upstreams import FAMILIES, Upstream
 
-WINDOW_SAMPLES = 30 * SAMPLE_RATE  # Whisper's limit; it also bounds attention's memory in the others.
-BATCH_SAMPLES = {"cpu": WINDOW_SAMPLES, "cuda": 11 * WINDOW_SAMPLES}
+BATCH_SAMPLES = {"cpu": 30 * SAMPLE_RATE, "cuda": 330 * SAMPLE_RATE}
 LEAST_SAMPLES = SAMPLE_RATE // 6  # What the shortest clip takes of a batch, once it is padded.
 
 Extractor = Callable[[list[Tensor]], list[Tensor]]  # Windows to each one's [frames, layers, width].
@@ -34,8 +33,8 @@ def _loaded(upstream: Upstream, device: torch.device) -> Extractor:
     return pkgutil.resolve_name(FAMILIES[upstream.family])(upstream, device)
 
 
-def window_count(wave: Sized) -> int:
-    return math.ceil(len(wave) / WINDOW_SAMPLES)
+def window_count(upstream: Upstream, wave: Sized) -> int:
+    return math.ceil(len(wave) / (upstream.window_seconds * SAMPLE_RATE))
 
 
 def batches(upstream: Upstream, waves: Iterable[np.ndarray], device: torch.device) -> Iterator[list[Tensor]]:
@@ -47,8 +46,8 @@ def batches(upstream: Upstream, waves: Iterable[np.ndarray], device: torch.devic
         if upstream.normalize:
             deviation = (wave.var(correction=0) + upstream.variance_floor).sqrt()
             wave.sub_(wave.mean()).div_(deviation)
-        for window in wave.tensor_split(window_count(wave)):
-            size = WINDOW_SAMPLES if upstream.pad else max(len(window), LEAST_SAMPLES)
+        for window in wave.tensor_split(window_count(upstream, wave)):
+            size = upstream.window_seconds * SAMPLE_RATE if upstream.pad else max(len(window), LEAST_SAMPLES)
             if batch and filled + size > BATCH_SAMPLES[device.type]:
                 yield batch
                 batch, filled = [], 0

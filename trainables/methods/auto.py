@@ -1,27 +1,42 @@
-"""The recommended label-free method: standardise, centre the speakers where that is safe, self-train."""
+"""The recommended method for a target without labels: from the source's classifier to the target's own."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from trainables.calibration import fitted_factor
 from trainables.methods.base import Fitted, Weights, setting
-from trainables.methods.closed_form import ClosedForm, label_tensor, scaled_rows
+from trainables.methods.closed_form import ClosedForm, scaled_rows
+from trainables.methods.linear import Linear
 from trainables.methods.on_means import scaling
 from trainables.networks.inputs import TimeMeans
 from trainables.networks.memory import pieces
-from trainables.networks.ridge import BalancedRidge, Ridge
+from trainables.networks.pooling import floored
+from trainables.networks.ridge import BalancedRidge
+from trainables.networks.self_training import (
+    SHARPNESS,
+    SMALLEST,
+    SelfTraining,
+    deviation,
+    speaker_offsets,
+    to_logits,
+)
 from trainables.problem import UNKNOWN_SPEAKER, Labelled, Problem
+from trainables.shares import after_checking, evenness, inferred_shares
 
-# Of the variance of the source's scores on the target, the share that lies between speakers. Up to the
-# first it is taken for their voices, and removed. From the second on it is taken for their emotions.
-VOICE_SHARE, EMOTION_SHARE = 0.15, 0.4
-HALF_TRUSTED_CLIPS = 5  # A speaker with this many clips has half of their mean removed.
-SHARPNESS = 4.0  # From scores of unit deviation to logits.
-SMALLEST = 1e-6
+USED_DEPTH = 0.7
+UNKNOWN_EVENNESS = 1 / 3  # That of a target with 86% in one of four classes.
+CHECKED_FOLDS = 5
+REHEARSED_CLIPS = 600
+CAUTIOUS_FACTOR = 0.4  # On the logits, where no other source shows how well it adapts.
+UNCLEAR_FACTOR = 0.25  # On top of that, where the shares are not known and do not show.
+PULL = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,113 +44,203 @@ class Auto(ClosedForm):
     """Recommended without target labels: per-domain and per-speaker normalisation, then self-training."""
 
     name = "auto"
+    version = 2
     reads_speakers = True
+    calibrates_itself = True
 
     adabn: Literal[True] = True
     penalty: float = setting(0.003, ge=1e-6)
     use_speakers: bool = True
-    rounds: int = setting(15, ge=0, le=1000)
-    anchor: float = setting(0.3, gt=0)
-    target_penalty: float = setting(0.25, ge=0.01)
+    rounds: int = setting(30, ge=0, le=1000)
+    anchor: float = setting(0.5, gt=0)
+    target_penalty: float = setting(0.5, ge=0.01)
+
+    def reads(self, problem: Problem) -> list[object]:
+        checked = problem.checked.clips, problem.checked.labels
+        return [problem.target_speakers, problem.source_speakers, problem.shares, checked]
 
     def solve(self, inputs: TimeMeans, problem: Problem) -> Fitted:
-        adapted = self.adapt(self.on_source(inputs, problem.source, problem.classes), inputs, problem)
-        return Fitted(adapted, {}, self.on_source(inputs, problem.train, problem.classes))
+        source, on_train = (
+            self.on_source(inputs, side, problem.classes) for side in (problem.source, problem.train)
+        )
+        expected, clarity = np.array(problem.shares), 1.0
+        if not problem.shares:
+            expected, clarity = self._inferred_shares(source, inputs, problem)
+        known = dict(zip(problem.checked_rows, problem.checked.labels, strict=True))
+        shares = after_checking(expected, problem.checked.labels)
+        target = _Target(self, source, inputs, problem.target, problem.target_speakers, shares)
+        views = {"shares": shares} | self._source_agreement(target, inputs, problem, shares)
 
-    def adapt(self, source: Weights, inputs: TimeMeans, problem: Problem) -> Weights:
-        direction = source["weight"]
-        scale = scaling(inputs, problem.target)
-        rows = scaled_rows(scale, inputs, problem.target)
-        known = problem.target_speakers if self.use_speakers else ()
-        speakers = torch.tensor(known or [UNKNOWN_SPEAKER] * len(rows), device=inputs.device)
-        # The last row stays zero, for UNKNOWN_SPEAKER.
-        offsets = rows.new_zeros(max(problem.target_speakers, default=UNKNOWN_SPEAKER) + 2, rows.shape[1])
-        voices = speaker_offsets(rows, _unit_columns(rows @ direction), speakers)
-        offsets[: len(voices)] = voices
-        for piece in pieces(*rows.shape):
-            rows[piece] -= offsets[speakers[piece]]
-        deviation, centre = torch.std_mean(rows, dim=0, correction=0)
-        gain = torch.where(deviation > SMALLEST, 1 / deviation, 0.0)
-        rows = rows.sub_(centre).mul_(gain)
-
-        weight = self.anchor * direction / _deviation(rows @ direction, 0)
-        # The upper layers hold the words, by which self-training would group the clips.
-        lower = (inputs.layers + 1) // 2 * inputs.width
-        weight[:lower] += self._self_train(rows[:, :lower], rows @ weight)
-        sharpness, bias = _calibration(rows @ weight)
-        weight *= gain[:, None] * sharpness
-        return scale | {"weight": weight, "bias": bias - centre @ weight, "speaker_bias": -offsets @ weight}
+        factor, held_out = self.rehearsed_factor(on_train, inputs, problem), None
+        if known:
+            logits = target.held_out(expected, known)
+            beliefs = np.eye(problem.classes)[list(known.values())]
+            factor = fitted_factor(_probabilities(logits), beliefs, prior=factor, pull=PULL)
+            held_out = _probabilities(factor * logits)
+        else:
+            factor *= UNCLEAR_FACTOR ** (1 - clarity)
+        weight, bias = (factor * part for part in target.classifier(shares, known))
+        return Fitted(target.weights(weight, bias), {}, on_train, held_out, views)
 
     def on_source(self, inputs: TimeMeans, side: Labelled, classes: int) -> Weights:
         """The sum of a classifier per layer, which transfers better than one on all, and costs less."""
-        scale, labels = scaling(inputs, side.clips), label_tensor(side, inputs)
+        scale = scaling(inputs, side.clips)
         rows = scaled_rows(scale, inputs, side.clips)
-        ridges = (BalancedRidge(layer, labels, classes) for layer in rows.split(inputs.width, dim=1))
-        weights, biases = zip(*(ridge.solve(self.penalty) for ridge in ridges), strict=True)
-        weight, bias = torch.cat(weights), torch.stack(biases).sum(dim=0)
-        sharpness = SHARPNESS / _deviation(rows @ weight)
+        weight, bias = rows.new_zeros(inputs.layers, inputs.width, classes), rows.new_zeros(classes)
+        # The first layer holds mostly the microphone and the room, and the last ones the words.
+        for layer in range(min(1, inputs.layers - 1), math.ceil(USED_DEPTH * inputs.layers)):
+            ridge = BalancedRidge(rows.split(inputs.width, dim=1)[layer], side, classes)
+            weight[layer], own_bias = ridge.solve(self.penalty)
+            bias += own_bias
+        weight = weight.flatten(0, 1)
+        sharpness = SHARPNESS / deviation(rows @ weight)
         return scale | {"weight": sharpness * weight, "bias": sharpness * bias}
 
-    def _self_train(self, rows: Tensor, anchor: Tensor) -> Tensor:
-        """Weights fitted to the target's own soft labels.
+    def unadapted(self, inputs: TimeMeans, problem: Problem) -> Weights:
+        return Linear().solve(inputs, problem).weights
 
-        Each round scores a clip by a fit to all the others, so no clip confirms its own label. Nothing
-        balances the classes: the target's may be uneven, or absent.
+    def speakers(self, speakers: Sequence[int], inputs: TimeMeans, clips: int) -> Tensor:
+        used = speakers if self.use_speakers and speakers else [UNKNOWN_SPEAKER] * clips
+        return torch.tensor(used, device=inputs.device)
+
+    def _inferred_shares(
+        self, source: Weights, inputs: TimeMeans, problem: Problem
+    ) -> tuple[np.ndarray, float]:
+        scores = scaled_rows(source, inputs, problem.target) @ source["weight"] / SHARPNESS
+        scores -= scores.mean(dim=0)
+        _centre_speakers(
+            scores,
+            scores.clone(),
+            self.speakers(problem.target_speakers, inputs, len(scores)),
+            UNKNOWN_EVENNESS,
+        )
+
+        def unadapted() -> np.ndarray:
+            predicted = self.predict(self.unadapted(inputs, problem), inputs, problem.target)
+            return np.bincount(predicted.argmax(axis=1), minlength=problem.classes) / len(predicted)
+
+        return inferred_shares(scores.double().cpu().numpy(), unadapted)
+
+    def rehearsed_factor(self, on_train: Weights, inputs: TimeMeans, problem: Problem) -> float:
+        """What calibrates the logits when each source in turn is the target of the others.
+
+        A lone source has only its validation speakers to offer. They are too kind, so they may lower
+        the cautious factor, and never raise it.
         """
-        ridge = Ridge(rows)
-        factor = ridge.factor(self.target_penalty * rows.shape[1])
-        leverages = ridge.leverages(factor)
-        scores, weight = anchor, rows.new_zeros(rows.shape[1], anchor.shape[1])
-        for _ in range(self.rounds):
-            sharpness, bias = _calibration(scores)
-            labels = (sharpness * scores + bias).softmax(dim=1)
-            labels -= labels.mean(dim=0)
-            weight = ridge.solve(factor, labels)
-            scores = anchor + (rows @ weight - leverages * labels) / (1 - leverages)
-        return weight
+        source, speakers = problem.source, np.array(problem.source_speakers)
+        by_speaker = len(speakers) and set(problem.target_speakers) - {UNKNOWN_SPEAKER}
+
+        def rehearse(classifier: Weights, places: np.ndarray) -> float:
+            places = places[:REHEARSED_CLIPS]
+            side = source.at(places)
+            beliefs = np.eye(problem.classes)[list(side.labels)]
+            ids = _renumbered(speakers[places]) if by_speaker else ()
+            target = _Target(self, classifier, inputs, side.clips, ids, beliefs.mean(axis=0))
+            logits = target.logits(beliefs.mean(axis=0), {})
+            return fitted_factor(_probabilities(logits), beliefs, prior=CAUTIOUS_FACTOR, pull=PULL)
+
+        corpora = set(source.corpora)
+        factors = [
+            rehearse(classifier, np.flatnonzero(np.array(source.corpora) == left_out))
+            for left_out in sorted(corpora)
+            for classifier in self._on_each(inputs, problem, [source.of(corpora - {left_out})])
+        ]
+        if factors:
+            return float(np.exp(np.log(factors).mean()))
+        validation = np.arange(len(problem.train.clips), len(source.clips))
+        return min(CAUTIOUS_FACTOR, rehearse(on_train, validation))
+
+    def _source_agreement(
+        self, target: "_Target", inputs: TimeMeans, problem: Problem, shares: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """For each two sources, the share of the target's clips that their own classifiers label alike."""
+        source, labels = problem.source, []
+        for classifier in self._on_each(
+            inputs, problem, [source.of([n]) for n in sorted(set(source.corpora))]
+        ):
+            scores = target.rows @ classifier["weight"]
+            scores /= deviation(scores, 0)
+            sharpness, bias = to_logits(scores, shares)
+            labels.append((sharpness * scores + bias).argmax(dim=1).cpu().numpy())
+        alike = [np.mean(first == second) for first, second in combinations(labels, 2)]
+        return {"source_agreement": np.array(alike)} if alike else {}
+
+    def _on_each(self, inputs: TimeMeans, problem: Problem, sides: list[Labelled]) -> Iterator[Weights]:
+        """The classifiers of those sides that have every class."""
+        whole = (side for side in sides if len(set(side.labels)) == problem.classes)
+        return (self.on_source(inputs, side, problem.classes) for side in whole)
 
 
-def speaker_offsets(rows: Tensor, scores: Tensor, speakers: Tensor) -> Tensor:
-    """What to subtract from each known speaker's rows: [speakers, features].
+class _Target:
+    """Clips to adapt to: standardised by themselves, and with their speakers centred where that is safe."""
 
-    A speaker's mean is their voice only if they show a mix of emotions. Where the scores differ mostly
-    between speakers, it is their emotion, and removing it would leave nothing to recognise.
-    """
-    named = (speakers != UNKNOWN_SPEAKER).nonzero()[:, 0]
-    speakers = speakers[named]
-    if len(speakers.unique()) == len(speakers):
-        return rows[:0]
-    counts = speakers.bincount().to(rows)[:, None]
+    def __init__(
+        self,
+        auto: Auto,
+        source: Weights,
+        inputs: TimeMeans,
+        clips: Sequence[str],
+        speakers: Sequence[int],
+        shares: np.ndarray,
+    ) -> None:
+        self._auto, self._direction = auto, source["weight"]
+        self._scale = scaling(inputs, clips)
+        rows = scaled_rows(self._scale, inputs, clips)
+        used = auto.speakers(speakers, inputs, len(rows))
+        voices = _centre_speakers(rows, rows @ self._direction, used, evenness(shares))
+        # The last row stays zero, for UNKNOWN_SPEAKER.
+        self._offsets = rows.new_zeros(max(speakers, default=UNKNOWN_SPEAKER) + 2, rows.shape[1])
+        self._offsets[: len(voices)] = voices
+        spread, self._centre = torch.std_mean(rows, dim=0, correction=0)
+        if not inputs.upstream.hears_whole_clips:
+            spread = floored(spread.view(inputs.layers, -1)).flatten()
+        self._gain = torch.where(spread > SMALLEST, 1 / spread, 0.0)
+        self.rows = rows.sub_(self._centre).mul_(self._gain)
+        # The upper layers hold the words, by which self-training would group the clips.
+        lower = (inputs.layers + 1) // 2 * inputs.width
+        self._training = SelfTraining(self.rows, lower, auto.target_penalty)
 
-    def sums(values: Tensor) -> Tensor:
-        total = values.new_zeros(len(counts), values.shape[1])
-        for piece in pieces(len(named), max(total.shape)):
-            total += functional.one_hot(speakers[piece], len(counts)).to(values).T @ values[named[piece]]
-        return total
+    def classifier(self, shares: np.ndarray, known: dict[int, int]) -> tuple[Tensor, Tensor]:
+        return self._training.classifier(self._direction, self._auto.anchor, self._auto.rounds, shares, known)
 
-    within = scores[named] - (sums(scores) / counts)[speakers]
-    within_variance = within.square().sum() / (len(speakers) - len(counts))
-    between = 1 - within_variance / scores[named].var(dim=0).sum().clamp(min=SMALLEST)
-    removed = float(np.interp(between.item(), [VOICE_SHARE, EMOTION_SHARE], [1, 0]))
-    trust = (counts - 1) / (counts + HALF_TRUSTED_CLIPS - 2)
-    return removed * trust * sums(rows) / counts
+    def logits(self, shares: np.ndarray, known: dict[int, int]) -> Tensor:
+        weight, bias = self.classifier(shares, known)
+        return self.rows @ weight + bias
 
+    def held_out(self, expected: np.ndarray, known: dict[int, int]) -> Tensor:
+        """The logits of the known rows, each by a classifier that had neither its label nor its count."""
+        rows = list(known)
+        logits = self.rows.new_empty(len(self.rows), len(expected))
+        for fold in range(min(CHECKED_FOLDS, len(rows))):
+            held = rows[fold::CHECKED_FOLDS]
+            others = {row: label for row, label in known.items() if row not in held}
+            logits[held] = self.logits(after_checking(expected, list(others.values())), others)[held]
+        return logits[rows]
 
-def _calibration(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The factor and bias that turn the target's scores into logits.
-
-    Centring puts zero near the commonest class, which the others then carve up. The bias moves it
-    to the mean of the classes' means, where a balanced target has it.
-    """
-    sharpness = SHARPNESS / _deviation(scores)
-    labels = (sharpness * scores).softmax(dim=1)
-    class_means = labels.T @ scores / (labels.sum(dim=0)[:, None] + 1)
-    return sharpness, -sharpness * class_means.mean(dim=0)
-
-
-def _deviation(scores: Tensor, dim: int | None = None) -> Tensor:
-    return scores.std(dim=dim, correction=0).clamp(min=SMALLEST)
+    def weights(self, weight: Tensor, bias: Tensor) -> Weights:
+        """A classifier of `rows`, as one of any clip."""
+        weight = weight * self._gain[:, None]
+        speaker_bias = -self._offsets @ weight
+        return self._scale | {
+            "weight": weight,
+            "bias": bias - self._centre @ weight,
+            "speaker_bias": speaker_bias,
+        }
 
 
-def _unit_columns(scores: Tensor) -> Tensor:
-    return scores / _deviation(scores, 0)
+def _centre_speakers(rows: Tensor, scores: Tensor, speakers: Tensor, how_even: float) -> Tensor:
+    """In place. Returns what it has subtracted for each known speaker."""
+    voices = speaker_offsets(rows, scores, speakers, how_even)
+    offsets = torch.cat([voices, rows.new_zeros(1, rows.shape[1])])
+    for piece in pieces(*rows.shape) if len(voices) else ():
+        rows[piece] -= offsets[speakers[piece]]
+    return voices
+
+
+def _renumbered(speakers: np.ndarray) -> tuple[int, ...]:
+    ids = np.unique(speakers[speakers != UNKNOWN_SPEAKER])
+    return tuple(np.where(speakers == UNKNOWN_SPEAKER, UNKNOWN_SPEAKER, ids.searchsorted(speakers)).tolist())
+
+
+def _probabilities(logits: Tensor) -> np.ndarray:
+    return logits.softmax(dim=1).cpu().numpy()

@@ -14,7 +14,7 @@ from trainables.networks.inputs import Inputs
 from trainables.problem import Curves, Problem
 
 Weights = dict[str, Tensor]
-UNHASHED = [("adabn", False), ("replicas", 1)]
+UNHASHED = [("adabn", False), ("replicas", 1), ("use_shares", True)]
 
 
 def setting(default: Any, **bounds: float) -> Any:
@@ -27,6 +27,9 @@ class Fitted:
     weights: Weights
     curves: Curves
     source_weights: Weights | None = None  # If `weights` have seen validation, or suit only the target.
+    # Of the checked clips, if it learned from them: each one's probabilities by a fit without its label.
+    held_out: np.ndarray | None = None
+    views: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def for_source(self) -> Weights:
@@ -43,6 +46,7 @@ class Method(ABC):
     version: ClassVar[int] = 1  # Part of a run's id: raise it with any change that alters results.
     stack_sizes: ClassVar[dict[str, int]] = {"cpu": 1, "cuda": 1}  # How many runs `fit` takes at once.
     reads_speakers: ClassVar[bool] = False
+    calibrates_itself: ClassVar[bool] = False
 
     adabn: bool = False
 
@@ -51,6 +55,10 @@ class Method(ABC):
         """Its part of a run's id. Some settings count only where they change something."""
         settings = {name: value for name, value in asdict(self).items() if (name, value) not in UNHASHED}
         return self.name, self.version, settings
+
+    def reads(self, problem: Problem) -> list[object]:
+        """What its results depend on beyond `problem.key`."""
+        return []
 
     @property
     @abstractmethod

@@ -14,7 +14,7 @@ from trainables.methods.on_means import OnMeans
 from trainables.monitor import Monitor
 from trainables.networks.inputs import MeanMatrix, TimeMeans
 from trainables.networks.memory import pieces, scratch
-from trainables.problem import Labelled, Problem
+from trainables.problem import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,3 @@ def scaled_rows(scaling: Weights, inputs: TimeMeans, clips: Sequence[str]) -> Te
     for piece in pieces(len(clips), centre.numel()):
         scaled[piece] = inputs.take(rows[None, piece])[0].sub_(centre).mul_(gain).transpose(0, 1)
     return scaled.flatten(1)
-
-
-def label_tensor(side: Labelled, inputs: TimeMeans) -> Tensor:
-    return torch.tensor(side.labels, device=inputs.device)

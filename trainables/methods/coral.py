@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from trainables.methods.base import Fitted, setting
-from trainables.methods.closed_form import label_tensor, scaled_rows
+from trainables.methods.closed_form import scaled_rows
 from trainables.methods.linear import Standardize
 from trainables.methods.on_means import scaling
 from trainables.networks.inputs import TimeMeans
@@ -32,7 +32,7 @@ class Coral(Standardize):
         for layer, matrix in zip(source, recolour, strict=True):
             layer.copy_(layer @ matrix)
         rows = source.transpose(0, 1).flatten(1)
-        fitted = self.regress(rows, label_tensor(problem.source, inputs), problem, scales[0])
+        fitted = self.regress(rows, problem, scales[0])
         on_source = recolour @ fitted.for_source["weight"].unflatten(0, (inputs.layers, -1))
         return Fitted(fitted.weights, {}, fitted.for_source | {"weight": on_source.flatten(0, 1)})
 

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from trainables.methods.base import Fitted, setting
-from trainables.methods.closed_form import ClosedForm, label_tensor, scaled_rows
+from trainables.methods.closed_form import ClosedForm, scaled_rows
 from trainables.methods.on_means import scaling
-from trainables.metrics import unweighted_accuracy
 from trainables.networks.inputs import TimeMeans
 from trainables.networks.ridge import BalancedRidge
 from trainables.problem import Problem
@@ -29,23 +28,21 @@ class Linear(ClosedForm):
     shrinkage: float = setting(1.0, ge=0.1, le=1e4)  # Multiplies the penalty that validation chose.
 
     def solve(self, inputs: TimeMeans, problem: Problem) -> Fitted:
-        source = problem.source
-        scale = scaling(inputs, source.clips)
-        rows, labels = scaled_rows(scale, inputs, source.clips), label_tensor(source, inputs)
-        return self.regress(rows, labels, problem, scale)
+        scale = scaling(inputs, problem.source.clips)
+        return self.regress(scaled_rows(scale, inputs, problem.source.clips), problem, scale)
 
-    def regress(self, rows: Tensor, labels: Tensor, problem: Problem, scale: dict[str, Tensor]) -> Fitted:
+    def regress(self, rows: Tensor, problem: Problem, scale: dict[str, Tensor]) -> Fitted:
         """Rows are those of `problem.source`. The tested model is fitted again on all of them."""
-        sizes = [len(problem.train.clips), len(problem.validation.clips)]
-        (training, held), (training_labels, held_labels) = rows.split(sizes), labels.split(sizes)
-        ridge = BalancedRidge(training, training_labels, problem.classes)
+        training, held = rows.split([len(problem.train.clips), len(problem.validation.clips)])
+        held_labels = torch.tensor(problem.validation.labels, device=rows.device)
+        ridge = BalancedRidge(training, problem.train, problem.classes)
         merits = {}
         for penalty in PENALTIES:
             weight, bias = ridge.solve(penalty)
             scores = held @ weight + bias
             # Few clips make ties common; the likelihood breaks them, and turns scores into probabilities.
             merits[penalty] = (
-                unweighted_accuracy(problem.validation.labels, scores.cpu().numpy()),
+                problem.validation.ua(scores.cpu().numpy()),
                 *max((-functional.cross_entropy(k * scores, held_labels).item(), k) for k in SHARPNESSES),
             )
         penalty = max(merits, key=merits.__getitem__)
@@ -56,7 +53,7 @@ class Linear(ClosedForm):
 
         held_out = classifier(ridge)
         del ridge  # Two Gram matrices of a large corpus need not be in memory at once.
-        return Fitted(classifier(BalancedRidge(rows, labels, problem.classes)), {}, held_out)
+        return Fitted(classifier(BalancedRidge(rows, problem.source, problem.classes)), {}, held_out)
 
 
 @dataclass(frozen=True, kw_only=True)

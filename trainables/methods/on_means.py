@@ -8,6 +8,7 @@ import torch
 from trainables.features.cache import Means
 from trainables.methods.base import Method, Weights
 from trainables.networks.inputs import TimeMeans
+from trainables.networks.pooling import floored
 
 
 def scaling(inputs: TimeMeans, clips: Sequence[str]) -> Weights:
@@ -17,6 +18,8 @@ def scaling(inputs: TimeMeans, clips: Sequence[str]) -> Weights:
         torch.std_mean(inputs.layer(n, rows), dim=0, keepdim=True, correction=0) for n in range(inputs.layers)
     ]
     deviation, centre = map(torch.stack, zip(*layers, strict=True))
+    if not inputs.upstream.hears_whole_clips:
+        deviation = floored(deviation)
     return {"centre": centre, "gain": torch.where(deviation > 1e-6, 1 / deviation, 1.0)}
 
 

@@ -15,10 +15,10 @@ from torch.nn import functional
 
 from trainables.methods.base import Fitted, Weights, setting
 from trainables.methods.on_means import OnMeans, scaling
-from trainables.metrics import unweighted_accuracy
 from trainables.monitor import Checkpoint, Monitor, prefixed
 from trainables.networks.adam import Adam
-from trainables.networks.inputs import TimeMeans, shuffled_batches
+from trainables.networks.batches import source_batches
+from trainables.networks.inputs import TimeMeans
 from trainables.networks.replay import OnHost, Replayed
 from trainables.problem import Curves, Labelled, Problem
 
@@ -158,7 +158,7 @@ class Probe(OnMeans):
             "output_weight": uniform(self.hidden, self.hidden, problem.classes),
             "output_bias": uniform(self.hidden, 1, problem.classes),
         }
-        batches = shuffled_batches(random, len(rows), self.steps, self.batch_size).to(inputs.device)
+        batches = source_batches(random, problem.train, self.steps, self.batch_size).to(inputs.device)
         return weights, rows[batches], torch.tensor(problem.train.labels, device=inputs.device)[batches]
 
     def _dropout_masks(self, generator: torch.Generator) -> Tensor:
@@ -185,7 +185,7 @@ class _Best:
     def offer(
         self, weights: Weights, step: int, loss: float, validation: Labelled, probabilities: np.ndarray
     ) -> None:
-        accuracy = unweighted_accuracy(validation.labels, probabilities)
+        accuracy = validation.ua(probabilities)
         likelihoods = probabilities[np.arange(len(probabilities)), validation.labels]
         merit = [accuracy, float(np.log(likelihoods.clip(min=1e-12)).mean())]
         self.curves["loss"].append((step, loss))

@@ -10,11 +10,13 @@ from torch.nn import functional
 
 from trainables.methods.base import Weights, setting
 from trainables.methods.source import Source
-from trainables.networks.inputs import Crops, shuffled_batches
+from trainables.networks.batches import shuffled_batches, source_batches
+from trainables.networks.inputs import Crops
 from trainables.networks.objective import Encoded, Objective
 from trainables.networks.replay import OnHost, on_host
 from trainables.networks.transport import distances, exact_plan, margin_weights
 from trainables.problem import Problem
+from trainables.shares import known_shares
 
 VIEW_CLIPS, VIEW_STEPS = 1000, 100
 
@@ -34,19 +36,28 @@ class Sot(Source):
     margin: Literal["soft", "hard", "none"] = "soft"
     # `weighted` is Eq. 7 to the letter; it pairs the farthest clips.
     plan: Literal["cost", "weighted"] = "cost"
+    use_shares: bool = True  # The paper's batches are the source's own.
 
     def objective(self, classes: int) -> "SotObjective":
         return SotObjective(self)
 
+    def batch_shares(self, problem: Problem) -> tuple[float, ...]:
+        """The target's, where they are known: between unlike batches, the plan must pair unlike classes."""
+        return known_shares(problem) if self.use_shares else ()
+
     def views(self, weights: Weights, inputs: Crops, problem: Problem) -> dict[str, np.ndarray]:
         """`transported`: the mass that each target clip gets from each source class, in random batches."""
         model, random = self.restored(weights, inputs), np.random.default_rng(0)
-        sides = problem.train.clips[:VIEW_CLIPS], problem.target[:VIEW_CLIPS]
+        shown = problem.train.at(range(len(problem.train.clips))[:VIEW_CLIPS])
+        sides = shown.clips, problem.target[:VIEW_CLIPS]
         (source, source_logits), (target, target_logits) = (model.of_whole(inputs, side) for side in sides)
-        labels = torch.tensor(problem.train.labels, device=inputs.device)
+        labels = torch.tensor(shown.labels, device=inputs.device)
         objective = self.objective(problem.classes).to(inputs.device)
         mass = np.zeros((len(target), problem.classes), np.float32)
-        batches = (shuffled_batches(random, len(side), VIEW_STEPS, self.batch_size) for side in sides)
+        batches = (
+            source_batches(random, shown, VIEW_STEPS, self.batch_size, self.batch_shares(problem)),
+            shuffled_batches(random, len(target), VIEW_STEPS, self.batch_size),
+        )
         for s, t in zip(*batches, strict=True):
             batch = Encoded(
                 (source[s], target[t]), (source_logits[s], target_logits[t]), labels[s], torch.ones(())

@@ -11,8 +11,9 @@ from trainables.errors import unknown
 from trainables.features.cache import Frames
 from trainables.methods.base import Fitted, Method, Weights, setting
 from trainables.monitor import Monitor
+from trainables.networks.batches import shuffled_batches
 from trainables.networks.classifier import ENCODERS, Classifier
-from trainables.networks.inputs import Crops, shuffled_batches
+from trainables.networks.inputs import Crops
 from trainables.networks.loop import train
 from trainables.networks.objective import Objective
 from trainables.networks.replicas import Replicas
@@ -66,6 +67,13 @@ class Source(Method):
     def objective(self, classes: int) -> Objective:
         return Objective()
 
+    def batch_shares(self, problem: Problem) -> tuple[float, ...]:
+        """Of the classes in a batch of the source. Empty for the source's own."""
+        return ()
+
+    def reads(self, problem: Problem) -> list[object]:
+        return [shares] if (shares := self.batch_shares(problem)) else []
+
     def fit(self, inputs: Crops, runs: Sequence[tuple[Problem, int]], monitor: Monitor) -> list[Fitted]:
         [(problem, seed)] = runs
         # Weights start on the CPU, so a seed gives the same start on every device.
@@ -79,6 +87,7 @@ class Source(Method):
             inputs,
             problem,
             seed=seed,
+            shares=self.batch_shares(problem),
             steps=self.steps,
             batch_size=self.batch_size,
             crop_seconds=self.crop_seconds,

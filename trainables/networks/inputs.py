@@ -6,13 +6,16 @@ Those that do not fit are gathered from the cache's mapped files instead, which 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from trainables.features.cache import Features
 from trainables.networks.memory import can_hold, pieces
+from trainables.networks.pooling import Alignment, alignment
+from trainables.problem import Labelled
 
 WHOLE_CLIP_FRAMES = {"cpu": 1024, "cuda": 32768}  # Of a batch: a CPU wants it in its cache.
 LEAST_REAL_SHARE = 0.8  # Of a padded clip.
@@ -20,16 +23,12 @@ STEPS_CUT_AT_ONCE = 8
 Whole = tuple[Tensor, Tensor, Tensor | None]  # Places in the rows, clips, and any padded clips' lengths.
 
 
-def shuffled_batches(random: np.random.Generator, clips: int, steps: int, size: int) -> Tensor:
-    """Indices [steps, size] that pass over all clips again and again, each time in a new order."""
-    epochs = [random.permutation(clips) for _ in range(steps * size // clips + 1)]
-    return torch.from_numpy(np.concatenate(epochs)[: steps * size].reshape(steps, size))
-
-
 class Inputs(ABC):
+    _alignment: Alignment | None = None
+
     def __init__(self, features: Features, clips: Sequence[str], device: torch.device) -> None:
         self.device = device
-        self.frames_per_second = features.upstream.frames_per_second
+        self.upstream = features.upstream
         self._row_of = {clip: row for row, clip in enumerate(clips)}
         self._mapped = features.load(clips)
         self.layers, self.width = self._mapped[0].shape[-2:]
@@ -42,6 +41,24 @@ class Inputs(ABC):
 
     def rows(self, clips: Sequence[str]) -> Tensor:
         return torch.tensor([self._row_of[clip] for clip in clips], device=self.device)
+
+    @abstractmethod
+    def time_means(self, rows: Tensor) -> Tensor:
+        """[rows, layers, width]."""
+
+    def aligned(self, pool: Labelled | None) -> Self:
+        """The same features, in which each of several sources has the mean and deviation of them all."""
+        view = copy(self)
+        if pool:
+            view._alignment = alignment(pool, self.rows(pool.clips), len(self._row_of), self.time_means)
+        return view
+
+    def _align(self, values: Tensor, rows: Tensor, layers: int | slice = slice(None)) -> Tensor:
+        """In place. `values` have the shape of `rows`, followed by [layers, width]."""
+        if self._alignment:
+            corpus_of, scale, shift = self._alignment
+            values.mul_(scale[:, layers][corpus_of[rows]]).add_(shift[:, layers][corpus_of[rows]])
+        return values
 
 
 class TimeMeans(Inputs):
@@ -66,13 +83,19 @@ class TimeMeans(Inputs):
         else:
             places = (rows[:, None] + self._starts).flatten()
             torch.index_select(self.table.flatten(0, 1), 0, places, out=out.view(-1, self.width))
+        self._align(out.transpose(1, 2), rows)
         return out
+
+    def time_means(self, rows: Tensor) -> Tensor:
+        return self.take(rows[None])[0].transpose(0, 1)
 
     def layer(self, number: int, rows: Tensor) -> Tensor:
         """[rows, width]."""
         if self._mapped:
-            return torch.stack([self._mapped[row][number] for row in rows.tolist()]).to(self.device)
-        return self.table[number].index_select(0, rows)
+            means = torch.stack([self._mapped[row][number] for row in rows.tolist()]).to(self.device)
+        else:
+            means = self.table[number].index_select(0, rows)
+        return self._align(means, rows, number)
 
 
 class MeanMatrix(TimeMeans):
@@ -93,7 +116,7 @@ class Crops(Inputs):
         return False
 
     def frames_in(self, seconds: float) -> int:
-        return max(1, round(seconds * self.frames_per_second))
+        return max(1, round(seconds * self.upstream.frames_per_second))
 
     @abstractmethod
     def cut(self, rows: Tensor, positions: Tensor, frames: int) -> Tensor:
@@ -142,12 +165,16 @@ class FrameCrops(Crops):
 
     def _gather(self, rows: Tensor, offsets: Tensor, frames: int) -> Tensor:
         times = (offsets[:, None] + torch.arange(frames, device=self.device)) % self.lengths[rows, None]
-        if not self._mapped:
-            return self.frames[self.starts[rows, None] + times].float()
-        wanted = zip(rows.tolist(), times.cpu(), strict=True)
-        return (
-            torch.stack([self._mapped[row].index_select(0, at) for row, at in wanted]).to(self.device).float()
-        )
+        if self._mapped:
+            wanted = zip(rows.tolist(), times.cpu(), strict=True)
+            crops = torch.stack([self._mapped[row].index_select(0, at) for row, at in wanted]).to(self.device)
+        else:
+            crops = self.frames[self.starts[rows, None] + times]
+        return self._align(crops.float(), rows[:, None])
+
+    def time_means(self, rows: Tensor) -> Tensor:
+        clips = (self._gather(row, torch.zeros_like(row), int(self.lengths[row])) for row in rows.split(1))
+        return torch.cat([frames.mean(dim=1) for frames in clips])
 
 
 class MeanCrops(Crops):
@@ -183,8 +210,10 @@ class MeanCrops(Crops):
     def whole(self, rows: Tensor) -> Iterator[Whole]:
         places = torch.arange(len(rows), device=self.device)
         for piece in pieces(len(rows), self.layers * self.width):
-            lengths = self.lengths[rows[piece]]
-            yield places[piece], self._mean(rows[piece], torch.zeros_like(lengths), lengths), None
+            yield places[piece], self.time_means(rows[piece]), None
+
+    def time_means(self, rows: Tensor) -> Tensor:
+        return self._mean(rows, torch.zeros_like(rows), self.lengths[rows])
 
     def _mean(self, rows: Tensor, offsets: Tensor, spans: Tensor) -> Tensor:
         if self._mapped:
@@ -198,4 +227,4 @@ class MeanCrops(Crops):
         else:
             firsts = self.starts[rows] + offsets
             sums = self.sums.index_select(0, firsts + spans).sub_(self.sums.index_select(0, firsts))
-        return sums.div_(spans[:, None, None].float())
+        return self._align(sums.div_(spans[:, None, None].float()), rows)

@@ -1,7 +1,7 @@
 """The training loop of every method that has an encoder. Methods differ in their objective."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 
 import numpy as np
@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from trainables.errors import DivergedError
-from trainables.metrics import unweighted_accuracy
 from trainables.monitor import Checkpoint, Monitor
+from trainables.networks.batches import shuffled_batches, source_batches
 from trainables.networks.classifier import Classifier
-from trainables.networks.inputs import Crops, shuffled_batches
+from trainables.networks.inputs import Crops
 from trainables.networks.memory import reusing_freed_memory
 from trainables.networks.objective import Objective
 from trainables.networks.replicas import Replicas
@@ -29,6 +29,7 @@ def train(
     problem: Problem,
     *,
     seed: int,
+    shares: Sequence[float],
     steps: int,
     batch_size: int,
     crop_seconds: float,
@@ -40,7 +41,7 @@ def train(
     """Adam with cosine decay. Returns the last step's weights: validation only draws a curve."""
     device = inputs.device
     source_random, target_random, crop_random = np.random.default_rng(seed).spawn(3)
-    source = shuffled_batches(source_random, len(problem.train.clips), steps, batch_size).to(device)
+    source = source_batches(source_random, problem.train, steps, batch_size, shares).to(device)
     target = shuffled_batches(target_random, len(problem.target), steps, batch_size).to(device)
     labels = torch.tensor(problem.train.labels, device=device)[source]
     views = [inputs.rows(problem.target)[target]] * objective.target_views
@@ -71,7 +72,7 @@ def train(
         if not math.isfinite(point["loss"]):
             raise DivergedError(f"the loss is not finite by step {step}")
         validation = trainer.model.probabilities(inputs, problem.validation.clips)
-        point["validation_ua"] = unweighted_accuracy(problem.validation.labels, validation)
+        point["validation_ua"] = problem.validation.ua(validation)
         for name, value in point.items():
             curves.setdefault(name, []).append((step, value))
         for total in totals.values():

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trainables.networks.memory import pieces, scratch
+from trainables.problem import Labelled
 
 
 class Ridge:
@@ -55,9 +56,9 @@ def _substitute(factor: Tensor, targets: Tensor) -> Tensor:
 class BalancedRidge:
     """A classifier in which every class weighs the same, as it does in UA."""
 
-    def __init__(self, rows: Tensor, labels: Tensor, classes: int) -> None:
-        targets = functional.one_hot(labels, classes).to(rows)
-        shares = 1 / (classes * targets.sum(dim=0))[labels, None]
+    def __init__(self, rows: Tensor, side: Labelled, classes: int) -> None:
+        targets = functional.one_hot(torch.tensor(side.labels), classes).to(rows)
+        shares = torch.from_numpy(side.class_weights / classes).to(rows)[:, None]
         self._mean = (shares.T @ rows)[0]
         self._ridge = Ridge(
             torch.sub(rows, self._mean, out=scratch(*rows.shape, like=rows)).mul_(shares.sqrt())

@@ -18,11 +18,13 @@ from analysis.report.sections import (
     recall,
     scores,
     sensitivity,
+    target,
     transport,
     winners,
 )
 
 SECTIONS = [
+    target,
     answer,
     scores,
     gains,

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from analysis.adaptation import gains, scored_tasks, systems_of
-from analysis.predictions import FILE
+from analysis.adaptation import gains, one_class_tasks, scored_tasks, systems_of
 from analysis.ranks import ALPHA
-from analysis.report.exhibits import Content, Table
+from analysis.report.exhibits import Content
 from analysis.scores import Comparison
+from analysis.targets import assuming_even_shares
 from analysis.wording import fallbacks, gaps
 
 TITLE = "The answer"
@@ -35,23 +35,26 @@ def gather(comparison: Comparison) -> Content:
         "classes": _classes(comparison),
         "adaptation": _adaptation(comparison),
         "any_score": comparison.scores.notna().any(axis=None),
-        "predictions_file": FILE,
-        "shares": {
-            task: Table.grid(f"predicted-{number}", f"Percent of the clips of {task}.", shares, shares / 100)
-            for number, (task, shares) in enumerate(comparison.predicted_shares.items(), 1)
-        },
+        "one_class": one_class_tasks(comparison),
     }
 
 
 def _adaptation(comparison: Comparison) -> dict[str, Any] | None:
-    adapting = [system.name for system in systems_of(comparison) if system.adapts and not system.oracle]
+    systems, tasks = systems_of(comparison), scored_tasks(comparison)
+    adapting = [system.name for system in systems if system.adapts and not system.oracle]
     means = gains(comparison)[1].dropna(subset="gain")
     means = means[means["system"].isin(adapting)]
     if means.empty:
         return None
+    assert comparison.runs is not None
+    runs = comparison.runs[comparison.runs["task"].isin(tasks)]
+    known = runs[["stated_shares", "checked"]].notna().any(axis="columns").all()
+    blind = [system.name for system in systems if system.name in adapting and system.assumes_shares(known)]
     return {
         "best": means.iloc[0],
-        "tasks": scored_tasks(comparison),
+        "by_agreement": [system.name for system in systems if system.by_agreement],
+        "assuming": assuming_even_shares(blind),
+        "tasks": tasks,
         "systems": len(means),
         "ahead": list(means["system"][means["low"] > 0]),
         "behind": list(means["system"][means["high"] < 0]),
@@ -85,8 +88,7 @@ def _on_task(comparison: Comparison, task: str) -> dict[str, Any]:
 def _classes(comparison: Comparison) -> dict[tuple[str, ...], list[str]]:
     """The tasks that score each set of classes."""
     tasks: dict[tuple[str, ...], list[str]] = {}
-    if comparison.runs is not None:
-        for task, counts in comparison.runs.groupby("task")["class_counts"]:
-            tasks.setdefault(tuple(sorted(set().union(*counts))), []).append(task)
+    for task, classes in comparison.classes.items():
+        tasks.setdefault(classes, []).append(task)
     tasks.pop((), None)
     return tasks

@@ -43,6 +43,7 @@ def gather(comparison: Comparison) -> Content:
         "chart": Chart("gain", caption, partial(_draw, panels, list(means["system"]))),
         "stand_ins": [each.name for each in systems if each.name in baselines and each.algorithm != "source"],
         "unadapted": [each.name for each in systems if not each.adapts and each.name in set(means["system"])],
+        "by_agreement": [each.name for each in systems if each.by_agreement and not each.adapts],
         "absent": [each.name for each in systems if each.adapts and each.name not in set(means["system"])],
     }
 

@@ -30,7 +30,11 @@ def _part(view: Comparison) -> dict[str, Any]:
     rivals = scores.drop(view.oracles)
     shades = (rivals - rivals.min()) / (rivals.max() - rivals.min())
     shades = shades.fillna(0.5).where(rivals.notna()).reindex(scores.index)
-    caption = "Scores." if view.cells is None else f"{view.metric} in percent: the mean ± its std over seeds."
+    caption = (
+        "Scores."
+        if view.cells is None
+        else f"{view.metric} in percent: the mean over seeds, ± their std if they differ."
+    )
     caption += " Darker is better within a column."
     name = named("scores", view)
     return {
