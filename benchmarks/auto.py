@@ -1,122 +1,275 @@
-"""`auto` on uneven targets, and the choice of its recipe with one corpus left out.
+"""`auto` and `linear` on uneven targets, what thirty checked clips tell, and every method's calibration.
 
-python benchmarks/auto.py [UPSTREAM] [--recipes]
+python -m benchmarks.auto [uneven] [one_source] [coverage] [calibration] [--upstream NAME]
 
-It resamples the targets of `open-transfer`, whose corpora must be in $SERGRID_DATA.
+It resamples the targets of `open-pooled`, whose corpora must be in $SERGRID_DATA.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import permutations
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from analysis.scores import accuracies, count_classes, macro_f1
+from analysis.uncertainty import exact_interval
 from grid.needs import missing_shards
 from grid.plan import Cell, make_plan
 from grid.study_file import load_study
 from search_spaces import STUDIES, read_yaml
 from trainables import devices
+from trainables.calibration import fitted_factor, sharpened
 from trainables.features.extract import extract
-from trainables.methods import Auto, Standardize
-from trainables.metrics import unweighted_accuracy
+from trainables.methods import Auto, Linear, Method
+from trainables.methods.base import Fitted, Weights
+from trainables.monitor import Monitor
 from trainables.networks.inputs import TimeMeans
+from trainables.problem import Labelled, Problem
 
-DRAWS = 4
+NEUTRAL, ANGRY = 0, 2
+DRAWS, CHECKED_CLIPS, COVERAGE_DRAWS = 4, 30, 50
 FAINT = 0.4  # Of the distance between the emotions, what is left in a faint target.
-TOLERANCE = 2
-RECIPES = {
-    "no self-training": Auto(rounds=0),
-    "no speakers": Auto(use_speakers=False),
-    **{f"anchor {anchor}": Auto(anchor=anchor) for anchor in (0.1, 0.5, 1)},
-    "target_penalty 1": Auto(target_penalty=1),
-    "penalty 0.01": Auto(penalty=0.01),
+BINS = 10
+ENCODER = {"encoder": "mlp"}
+CALIBRATED = {
+    "linear": {},
+    "standardize": {},
+    "coral": {},
+    "probe": {"steps": 2000},
+    **dict.fromkeys(["source", "adabn", "dat", "dasl", "sot"], ENCODER),
 }
+CPU = torch.device("cpu")
 
 
-def targets(cell: Cell) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Tables of `clip, speaker, label`. Other emotions have the label -1."""
-    problem, classes = cell.fold.problem, cell.fold.problem.classes
-    labels = pd.Index(cell.task.labels).get_indexer([cell.fold.truth[clip] for clip in problem.target])
-    everything = pd.DataFrame({"clip": problem.target, "speaker": problem.target_speakers, "label": labels})
-    clips = everything.query("label >= 0")
-    neutral, emotional = clips.query("label == 0"), clips.query("label > 0")
-    yield "as it is", clips
-    yield "no speaker ids", clips.assign(speaker=0)
-    yield "other emotions kept", everything
-    for draw in range(DRAWS):
-        yield "70% neutral", pd.concat([neutral, emotional.sample(len(neutral) * 3 // 7, random_state=draw)])
-        yield "a class is absent", clips[clips["label"] != draw % classes]
-        shown = np.random.default_rng(draw).permutation(clips["speaker"].max() + 1) % classes
-        yield "one emotion per speaker", clips[clips["label"] == shown[clips["speaker"]]]
-    yield "faint", clips
-    yield "faint, no speaker ids", clips.assign(speaker=0)
+class RememberingAuto(Auto):
+    """What follows from the source alone is computed once for all of a task's targets."""
+
+    def on_source(self, inputs: TimeMeans, side: Labelled, classes: int) -> Weights:
+        return _once(("source", side), lambda: Auto.on_source(self, inputs, side, classes))
+
+    def unadapted(self, inputs: TimeMeans, problem: Problem) -> Weights:
+        return _once(("linear", problem.train), lambda: Auto.unadapted(self, inputs, problem))
+
+    def rehearsed_factor(self, on_train: Weights, inputs: TimeMeans, problem: Problem) -> float:
+        key = "factor", problem.train, bool(problem.target_speakers)
+        return _once(key, lambda: Auto.rehearsed_factor(self, on_train, inputs, problem))
 
 
-def fainter(inputs: TimeMeans, table: pd.DataFrame) -> TimeMeans:
-    """The clips with each emotion's mean drawn towards the others: a stand-in for natural speech."""
-    faint = copy(inputs)
+AUTO = RememberingAuto()
+_computed: dict[object, Any] = {}
+
+
+def _once(key: object, compute: Callable[[], Any]) -> Any:
+    if key not in _computed:
+        _computed[key] = compute()
+    return _computed[key]
+
+
+@dataclass(frozen=True)
+class Target:
+    kind: str
+    problem: Problem  # With nothing stated.
+    labels: np.ndarray
+    shares: tuple[float, ...]  # As a user who knows the recordings would state them.
+    inputs: TimeMeans
+
+    def checked(self, draw: int) -> Problem:
+        rows = np.sort(np.random.default_rng(draw).choice(len(self.labels), CHECKED_CLIPS, replace=False))
+        return replace(
+            self.problem, checked=Labelled(self.problem.target, tuple(self.labels.tolist())).at(rows)
+        )
+
+    def by_auto(self, problem: Problem) -> tuple[Fitted, np.ndarray]:
+        fitted = AUTO.solve(self.inputs, problem)
+        return fitted, AUTO.predict(fitted.weights, self.inputs, problem.target, problem.target_speakers)
+
+    def scores(self, probabilities: np.ndarray, problem: Problem) -> dict[str, float]:
+        labels, scored = (
+            np.delete(each, problem.checked_rows, axis=0) for each in (self.labels, probabilities)
+        )
+        predicted = scored.argmax(axis=1)
+        by_confidence = np.array_split(np.argsort(scored.max(axis=1)), BINS)
+        gaps = (scored.max(axis=1) - (predicted == labels)).take
+        return accuracies(count_classes(labels, predicted)) | {
+            "f1": macro_f1(labels, predicted),
+            "ece": 100 * sum(abs(gaps(rows).sum()) for rows in by_confidence) / len(labels),
+            "overconfidence": 100 * float(np.mean(scored.max(axis=1) - (predicted == labels))),
+        }
+
+
+def dominated(label: int, share: float) -> tuple[float, ...]:
+    return tuple(share if n == label else (1 - share) / 3 for n in range(4))
+
+
+def targets(cell: Cell, draws: int = DRAWS) -> Iterator[Target]:
+    whole = cell.fold.problem
+    inputs = TimeMeans(cell.features, sorted(whole.clips), CPU).aligned(whole.pool)
+    labels = pd.Index(cell.task.labels).get_indexer([cell.fold.truth[clip] for clip in whole.target])
+    speakers, everything, even = np.array(whole.target_speakers), np.arange(len(labels)), dominated(0, 0.25)
+
+    def target(kind: str, rows: np.ndarray, shares: tuple[float, ...], told: bool = True) -> Target:
+        rows = np.sort(rows)
+        ids = tuple(pd.factorize(speakers[rows])[0].tolist()) if told else ()
+        problem = replace(
+            whole, target=tuple(np.take(whole.target, rows).tolist()), target_speakers=ids, shares=()
+        )
+        return Target(kind, problem, labels[rows], shares, inputs)
+
+    def mostly(label: int, share: float, random: np.random.Generator) -> np.ndarray:
+        common, others = everything[labels == label], everything[labels != label]
+        return np.r_[common, random.choice(others, round(len(common) * (1 - share) / share), replace=False)]
+
+    yield target("even", everything, even)
+    for draw in range(draws):
+        random = np.random.default_rng(draw)
+        yield target("90% neutral", rows := mostly(NEUTRAL, 0.9, random), dominated(NEUTRAL, 0.85))
+        yield target("90% neutral, stated as 70%", rows, dominated(NEUTRAL, 0.7))
+        yield target("90% neutral, no speaker ids", rows, dominated(NEUTRAL, 0.85), told=False)
+        yield target("70% neutral", rows := mostly(NEUTRAL, 0.7, random), dominated(NEUTRAL, 0.7))
+        yield target("70% neutral, stated as 90%", rows, dominated(NEUTRAL, 0.9))
+        yield target("70% neutral, stated as 50%", rows, dominated(NEUTRAL, 0.5))
+        yield target("70% angry", mostly(ANGRY, 0.7, random), dominated(ANGRY, 0.7))
+        yield target("a class is absent", everything[labels != draw], dominated(draw, 0))
+        shown = random.permutation(speakers.max() + 1) % 4
+        yield target("one emotion per speaker", everything[labels == shown[speakers]], even)
+    yield target("all neutral", everything[labels == NEUTRAL], dominated(NEUTRAL, 1))
+    yield target("even, no speaker ids", everything, even, told=False)
+    yield replace(target("even, faint", everything, even), inputs=_fainter(inputs, whole.target, labels))
+
+
+def _fainter(inputs: TimeMeans, clips: tuple[str, ...], labels: np.ndarray) -> TimeMeans:
+    """With each emotion's mean drawn towards the others: a stand-in for natural speech."""
+    faint, rows = copy(inputs), inputs.rows(clips)
     faint.table = inputs.table.clone()
-    centre = inputs.table[:, inputs.rows(list(table["clip"]))].mean(dim=1, keepdim=True)
-    for _, clips in table.groupby("label")["clip"]:
-        rows = inputs.rows(list(clips))
-        faint.table[:, rows] -= (1 - FAINT) * (inputs.table[:, rows].mean(dim=1, keepdim=True) - centre)
+    centre = inputs.table[:, rows].mean(dim=1, keepdim=True)
+    for own in (rows[labels == label] for label in set(labels)):
+        faint.table[:, own] -= (1 - FAINT) * (inputs.table[:, own].mean(dim=1, keepdim=True) - centre)
     return faint
 
 
-def scores(cell: Cell, recipes: dict[str, Auto], device: torch.device) -> Iterator[dict[str, object]]:
-    whole = cell.fold.problem
-    inputs = TimeMeans(cell.features, sorted(whole.clips), device)
-    control = Standardize()
-    unadapted = control.solve(inputs, whole).weights
-    directions = {name: auto.on_source(inputs, whole.source, whole.classes) for name, auto in recipes.items()}
-    for kind, table in targets(cell):
-        clips, scored = tuple(table["clip"]), table["label"].to_numpy() >= 0
-        speakers = () if "no speaker ids" in kind else tuple(pd.factorize(table["speaker"])[0].tolist())
-        problem = replace(whole, target=clips, target_speakers=speakers)
-        seen = fainter(inputs, table) if "faint" in kind else inputs
-        models = {name: auto.adapt(directions[name], seen, problem) for name, auto in recipes.items()}
-        models["standardize"] = control.with_statistics_of(unadapted, seen, clips)
-        for name, weights in models.items():
-            probabilities = control.predict(weights, seen, clips, speakers)[scored]
-            ua = unweighted_accuracy(table["label"][scored].tolist(), probabilities)
-            yield {
-                "source": cell.task.source,
-                "target": cell.task.target,
-                "kind": kind,
-                "method": name,
-                "ua": ua,
-            }
+@cache
+def cells(upstream: str, pooled: bool, methods: tuple[str, ...] = ("auto",)) -> list[Cell]:
+    study = read_yaml(STUDIES["open-pooled"])
+    study |= {"upstreams": [upstream], "methods": {name: CALIBRATED.get(name, {}) for name in methods}}
+    if not pooled:
+        pairs = permutations(study["corpora"], 2)
+        study["tasks"] = {
+            f"{source}-to-{target}": {"source": source, "target": target} for source, target in pairs
+        }
+    plan = make_plan(load_study(study))
+    for shard in missing_shards(plan, plan.cells):
+        extract(shard, CPU)
+    return plan.cells
+
+
+def _show(title: str, table: pd.DataFrame) -> None:
+    print(f"\n{title}\n{table.astype(float).round(1).to_string()}", flush=True)
+
+
+def uneven(upstream: str, pooled: bool = True) -> None:
+    rows = []
+    for cell in cells(upstream, pooled):
+        for number, target in enumerate(targets(cell)):
+            problems = {}
+            if pooled or "," not in target.kind:
+                problems["stated"] = replace(target.problem, shares=target.shares)
+            if "stated as" not in target.kind and problems:
+                problems |= {"linear": target.problem, "nothing stated": target.problem}
+                problems |= {"30 checked": target.checked(number)} if pooled else {}
+            for name, problem in problems.items():
+                if name == "linear":
+                    found = Linear().predict(
+                        AUTO.unadapted(target.inputs, problem), target.inputs, problem.target
+                    )
+                else:
+                    found = target.by_auto(problem)[1]
+                rows.append(
+                    {"kind": target.kind, "task": cell.task.name, "system": name}
+                    | target.scores(found, problem)
+                )
+    means = pd.DataFrame(rows).groupby(["kind", "task", "system"], sort=False).mean()
+    for score in ("wa", "f1", "ua", "ece"):
+        _show(
+            f"{score}, mean of the tasks",
+            means[score].groupby(["kind", "system"], sort=False).mean().unstack(),
+        )
+    gains = (means.xs("nothing stated", level="system") - means.xs("linear", level="system"))[["wa", "f1"]]
+    _show(
+        "With nothing stated, the lesser gain over linear in wa and f1", gains.min(axis="columns").unstack(0)
+    )
+    _show("By task", means.loc[["even", "90% neutral"]].query("system != 'linear'").sort_index())
+
+
+def one_source(upstream: str) -> None:
+    uneven(upstream, pooled=False)
+
+
+def coverage(upstream: str) -> None:
+    rows = []
+    for cell in cells(upstream, True):
+        for target in (each for each in targets(cell, draws=1) if each.kind in ("even", "90% neutral")):
+            for draw in range(COVERAGE_DRAWS):
+                fitted, found = target.by_auto(problem := target.checked(draw))
+                assert fitted.held_out is not None
+                right = np.sum(fitted.held_out.argmax(axis=1) == problem.checked.labels)
+                low, high = exact_interval(right, np.array(CHECKED_CLIPS))
+                true = target.scores(found, problem)["wa"]
+                measured = {
+                    "covered": 100 * (low <= true <= high),
+                    "flattery": 100 * right / CHECKED_CLIPS - true,
+                }
+                rows.append({"kind": target.kind, "task": cell.task.name, "width": high - low} | measured)
+    table = pd.DataFrame(rows)
+    _show(f"The interval from {CHECKED_CLIPS} checked clips", table.groupby(["kind", "task"]).mean())
+    _show(f"Of all {len(table) // 2} draws", table.drop(columns="task").groupby("kind").mean())
+
+
+def calibration(upstream: str) -> None:
+    rows, everything = [], cells(upstream, True, ("auto", *CALIBRATED))
+    for cell in (cell for cell in everything if cell.name == "auto"):
+        for target in (each for each in targets(cell, draws=1) if each.kind in ("even", "90% neutral")):
+            stated = replace(target.problem, shares=target.shares)
+            problems = {"stated": stated, "30 checked": target.checked(0), "nothing stated": target.problem}
+            beliefs = {name: target.by_auto(problem)[1] for name, problem in problems.items()}
+            for other in (each for each in everything if each.task is cell.task and each is not cell):
+                for name, problem in problems.items():
+                    key = other.name, problem.key, *other.method.reads(problem)
+                    found = _once(key, lambda: _predicted(other, problem))  # noqa: B023
+                    calibrated = sharpened(found, fitted_factor(found, beliefs[name]))
+                    place = {"kind": target.kind, "method": other.name}
+                    rows.append(place | {"told": name, "ece": target.scores(calibrated, problem)["ece"]})
+                rows.append(place | {"told": "uncalibrated", "ece": target.scores(found, problem)["ece"]})
+    _show(
+        "ece, mean of the tasks",
+        pd.DataFrame(rows).pivot_table("ece", "method", ["kind", "told"], sort=False),
+    )
+
+
+def _predicted(cell: Cell, problem: Problem) -> np.ndarray:
+    method: Method = cell.method
+    inputs = method.inputs(cell.features, sorted(problem.clips), CPU).aligned(problem.pool)
+    [fitted] = method.fit(inputs, [(problem, 0)], Monitor())
+    weights = (
+        method.with_statistics_of(fitted.weights, inputs, problem.target) if method.adabn else fitted.weights
+    )
+    return method.predict(weights, inputs, problem.target)
 
 
 def main() -> None:
+    parts = {part.__name__: part for part in (uneven, one_source, coverage, calibration)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("upstream", nargs="?", default="whisper-base")
-    parser.add_argument("--recipes", action="store_true")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {', '.join(parts)}")
+    parser.add_argument("--upstream", default="whisper-base")
     arguments = parser.parse_args()
-    device = devices.prepare("cuda" if torch.cuda.is_available() else "cpu", threads=1)
-    study = read_yaml(STUDIES["open-transfer"]) | {"upstreams": [arguments.upstream], "methods": ["auto"]}
-    for task in study["tasks"].values():
-        task["keep_other_emotions"] = True
-    plan = make_plan(load_study(study))
-    for shard in missing_shards(plan, plan.cells):
-        extract(shard, device)
-    recipes = {"auto": Auto()} | (RECIPES if arguments.recipes else {})
-    rows = pd.DataFrame(row for cell in plan.cells for row in scores(cell, recipes, device))
-    table = rows.pivot_table("ua", ["kind", "source", "target"], "method", sort=False)
-    least_gain = (table["auto"] - table["standardize"]).groupby("kind", sort=False).min()
-    print(table.groupby("kind", sort=False).mean().assign(least_gain=least_gain).round(1).to_string())
-    for corpus in plan.corpora if arguments.recipes else ():
-        others = table.query("source != @corpus and target != @corpus")
-        gains = others[list(recipes)].sub(others["standardize"], axis="index")
-        # The best on average of those that never lose much; failing that, the one that loses least.
-        safe = gains.loc[:, gains.min() >= -TOLERANCE]
-        chosen = (gains.min() if safe.empty else safe.mean()).idxmax()
-        held = table.query("target == @corpus")[list({"auto": 0, chosen: 0, "standardize": 0})]
-        print(f"\nWithout {corpus}, the choice is `{chosen}`. On {corpus}:")
-        print(held.groupby("kind", sort=False).mean().round(1).to_string())
+    devices.prepare("cpu", threads=1)
+    for name in arguments.parts or parts:
+        parts[name](arguments.upstream)
 
 
 if __name__ == "__main__":

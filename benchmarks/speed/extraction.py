@@ -98,7 +98,8 @@ def _row(name: str, target: str, waves: list[np.ndarray], device: torch.device) 
     # This also warms both sides up.
     compared = spread(waves, 4)
     expected = by_transformers(compared)
-    gap = (_by_sergrid(resolve(name, pad=pads), compared, device) - expected).norm() / expected.norm()
+    as_transformers = resolve(name, pad=pads, whole_clips=True)
+    gap = (_by_sergrid(as_transformers, compared, device) - expected).norm() / expected.norm()
     _by_sergrid(upstream, compared, device)
     seconds, baseline = interleaved(
         [lambda: _by_sergrid(upstream, waves, device), lambda: by_transformers(sample)], device, repeats=2
@@ -111,7 +112,7 @@ def _row(name: str, target: str, waves: list[np.ndarray], device: torch.device) 
         against=AGAINST + ", padded to 30 s" * pads,
         baseline_seconds=baseline * len(waves) / len(sample),
         target=target,
-        accuracy=f"features differ by {gap:.0e} of their norm" + ", with `pad: true`" * pads,
+        accuracy=f"features differ by {gap:.0e} of their norm, with `{'pad' if pads else 'whole_clips'}`",
         sample=f"The baseline is timed on {len(sample)} of the clips, as each is padded to the same length."
         * pads,
     )
