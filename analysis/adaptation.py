@@ -80,8 +80,12 @@ def one_class_tasks(comparison: Comparison) -> list[str]:
 
 def scored_tasks(comparison: Comparison) -> list[str]:
     """Those with a mismatch, on which some system has a score, and a constant answer cannot have the best."""
-    scored = [task for task in comparison.mismatched if comparison.scores[task].notna().any()]
-    return [task for task in scored if task not in one_class_tasks(comparison)]
+    trivial = one_class_tasks(comparison)
+    return [
+        task
+        for task in comparison.mismatched
+        if comparison.scores[task].notna().any() and task not in trivial
+    ]
 
 
 def gain(comparison: Comparison, system: str, baseline: str, tasks: list[str]) -> dict[str, float]:

@@ -26,9 +26,7 @@ class Comparison:
     metric: str = "score"
     description: str = ""
     cells: pd.DataFrame | None = None  # As `task_scores` gives them.
-    corpus_of: dict[str, str] = field(
-        default_factory=dict
-    )  # Task -> the corpus that it tests on. See `blocks`.
+    corpus_of: dict[str, str] = field(default_factory=dict)  # Task -> its column in `blocks`.
     data: dict[str, str] = field(default_factory=dict)  # Task -> words on its clips.
     mismatched: list[str] = field(default_factory=list)  # The tasks whose test clips are of another kind.
     oracles: list[str] = field(default_factory=list)  # The systems whose search chose by the test labels.

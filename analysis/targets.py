@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ class Target:
     shares: pd.DataFrame | None  # As in `Comparison.predicted_shares`.
     systems: list[System]
 
-    @property
+    @cached_property
     def lead(self) -> str:
         """The system that speaks for the target: `auto`, on the upstream that validates best."""
         autos = self.runs[self.runs["algorithm"] == RECOMMENDED]
@@ -29,7 +30,7 @@ class Target:
             (autos if len(autos) else self.runs).groupby("system")["validation_ua"].mean().fillna(0).idxmax()
         )
 
-    @property
+    @cached_property
     def accuracy(self) -> pd.DataFrame:
         """By system: the checked clips that are `right`, as a mean over seeds, and that in percent."""
         checked = self.runs.dropna(subset="checked")
@@ -57,15 +58,12 @@ class Target:
         words = (
             f"The study states that its shares are {stated}." if stated else "The study states no `shares`."
         )
-        if used and self._of_lead("checked"):
+        checked = self._of_lead("checked")
+        if used and checked:
             words += f" With the checked clips, `auto` took them to be {used}."
         elif used and not stated:
             words += f" From the recordings alone, `auto` took them to be {used}, which can be far off."
-        blind = [
-            each.name
-            for each in self.systems
-            if each.assumes_shares(bool(stated or self._of_lead("checked")))
-        ]
+        blind = [each.name for each in self.systems if each.assumes_shares(bool(stated or checked))]
         return f"{words} {assuming_even_shares(blind)}".strip()
 
     def _agreement(self) -> str:

@@ -29,7 +29,7 @@ class Checked:
     words: str
 
     def known(self, clips: pd.DataFrame) -> pd.DataFrame:
-        """Those that were given one of the task's labels, with it in place of their own."""
+        """Those that were given one of the task's labels, with it in place of their own, in digest order."""
         heard = clips.assign(label=clips["samples"].map(self.answers)).sort_values("digest")
         return heard[heard["label"].isin(self.labels)].drop_duplicates("samples")
 

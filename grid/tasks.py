@@ -121,7 +121,7 @@ def build_task(
         words.append(f"The tested classes' shares are stated to be {shares_words(labels, shares)}.")
     noise = noise_folder(spec.noise.path, tuple(spec.noise.kinds or ())) if spec.noise else None
     folds = []
-    shared = _shared_audio(*sources.values())
+    shared = _shared_audio(*sources.values()) if len(sources) > 1 else set()
     for number, (sides, all_emotions) in enumerate(parted):
         if absent := absent_labels(labels, sides.train):
             problems.add(f"fold {number} leaves out of training every {by} with the label {absent}")
@@ -207,7 +207,7 @@ def _fold(
         unseen,
         source_speakers=_numbered(pd.concat([train, validation]))[0],
         shares=spec.class_shares(labels),
-        checked=_labelled(heard.sort_values("digest"), labels),
+        checked=_labelled(heard, labels),
     )
     if checked:
         test = test.assign(label=test["label"].mask(test["samples"].isin(checked.answers), ""))

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,7 @@ class Trained:
     how: str
     tested: list[Outcome]  # A run per fold: all that the exported study has.
 
-    @property
+    @cached_property
     def calibration(self) -> Calibration:
         """A refit has no clips to spare, so it takes the middle of the folds'."""
         return sorted(map(calibration, self.tested))[len(self.tested) // 2]

@@ -110,7 +110,7 @@ class Auto(ClosedForm):
         scores -= scores.mean(dim=0)
         _centre_speakers(
             scores,
-            scores.clone(),
+            scores,
             self.speakers(problem.target_speakers, inputs, len(scores)),
             UNKNOWN_EVENNESS,
         )

@@ -48,9 +48,10 @@ class Inputs(ABC):
 
     def aligned(self, pool: Labelled | None) -> Self:
         """The same features, in which each of several sources has the mean and deviation of them all."""
+        if pool is None:
+            return self
         view = copy(self)
-        if pool:
-            view._alignment = alignment(pool, self.rows(pool.clips), len(self._row_of), self.time_means)
+        view._alignment = alignment(pool, self.rows(pool.clips), len(self._row_of), self.time_means)
         return view
 
     def _align(self, values: Tensor, rows: Tensor, layers: int | slice = slice(None)) -> Tensor:
