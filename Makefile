@@ -1,5 +1,5 @@
-# Needs only Python 3.11.4+ and make. Everything is installed into .venv.
-PYTHON ?= python3
+# Needs only Python 3.14 and make. Everything is installed into .venv.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Each process runs whole studies on Ray, so memory sets the limit. JOBS=0 runs the tests in one.
 JOBS ?= logical --maxprocesses 4
@@ -24,9 +24,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "sergrid needs Python 3.11.4+, as in: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+.venv/installed: pyproject.toml .python-version
+	@command -v $(PYTHON) >/dev/null || { echo 'sergrid needs $(PYTHON). Name yours with: make PYTHON=...'; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet uv
 	@$(if $(INDEX),UV_DEFAULT_INDEX='$(INDEX)') $(BIN)/uv pip install --quiet --python $(BIN)/python $(COMPILE) --editable '.[dev]'
 	touch $@
