@@ -12,7 +12,7 @@ import pooch
 
 from grid import terminal
 from grid.download_sources import ON_REQUEST, OPEN, Source, data_place, how_to_get
-from trainables.audio import lfs_pointer
+from trainables.audio.stream import lfs_pointer
 from trainables.corpora import READERS, read_corpus
 from trainables.corpora.files import UNFINISHED
 from trainables.errors import InputError, unknown

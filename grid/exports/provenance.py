@@ -19,7 +19,7 @@ from grid.exports.training import Trained
 from grid.records import predictions
 from trainables.storage import fingerprint
 
-PACKAGES = ("sergrid", "torch", "torchaudio", "transformers", "numpy", "scipy", "soundfile", "POT")
+PACKAGES = ("sergrid", "torch", "torchaudio", "transformers", "numpy", "scipy", "av", "POT")
 CHECKOUT = Path(__file__).parents[2]
 
 

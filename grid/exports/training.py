@@ -18,7 +18,7 @@ from grid.needs import missing_shards
 from grid.plan import Cell, Plan
 from grid.tasks import Fold, all_speakers
 from trainables.errors import InputError
-from trainables.features.extract import extract
+from trainables.features.extract import Decoder, extract
 from trainables.methods.closed_form import ClosedForm
 from trainables.methods.probe import Probe
 from trainables.results import Result, ResultStore
@@ -92,8 +92,9 @@ def _extract(plan: Plan, cell: Cell, whole: Fold, device: torch.device) -> None:
     cells = [replace(cell, fold=fold, search=None) for fold in task.folds]
     if shards := missing_shards(replace(plan, tasks=[task]), cells):
         with terminal.progress("Extracting", len(shards)) as update:
+            decoder = Decoder(shards)
             for done, shard in enumerate(shards, 1):
-                extract(shard, device)
+                extract(shard, device, decoder.decode(shard))
                 update(done)
 
 

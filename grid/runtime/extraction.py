@@ -17,7 +17,7 @@ from grid.runtime.phase import Phase
 from grid.runtime.retries import WORKER_LOST, Retries
 from grid.runtime.worker import Worker
 from trainables.errors import ExtractionError, InputError
-from trainables.features.extract import Shard
+from trainables.features.extract import Decoder, Shard
 
 POLL_SECONDS = 1
 
@@ -36,6 +36,7 @@ def extract_all(shards: list[Shard], phase: Phase) -> None:
 
     actor = ray.remote(num_cpus=phase.pool.threads, num_gpus=phase.pool.gpu_share)(Extractor)
     waiting, retries, done = deque(range(len(shards))), Retries(), 0.0
+    decoder = Decoder(shards)
     decoding: dict[int, Future] = {}
     # An actor gets a shard only once it has answered: it may be waiting for a node that never comes.
     calls: dict[ray.ObjectRef, tuple[Any, int | None]] = {}
@@ -47,7 +48,7 @@ def extract_all(shards: list[Shard], phase: Phase) -> None:
     def decode_ahead() -> None:
         for number in islice(waiting, len(calls) + 1):
             if number not in decoding:
-                decoding[number] = threads.submit(shards[number].decode)
+                decoding[number] = threads.submit(decoder.decode, shards[number])
 
     def busy() -> int:
         return sum(number is not None for _, number in calls.values())

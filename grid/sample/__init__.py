@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import pandas as pd
 import soundfile
 
@@ -101,12 +102,18 @@ def _drawn(study: Study, name: str, clips: int) -> tuple[list[str], list[audio.S
 def _page(
     task: str, labels: list[str], rows: list[dict[str, str]], sounds: list[audio.Sound], file: str
 ) -> str:
-    def playable(sound: audio.Sound) -> str:
-        wave = audio.load(replace(sound, longest=min(sound.longest or LONGEST_SECONDS, LONGEST_SECONDS)))
+    sounds = [replace(each, longest=min(each.longest or LONGEST_SECONDS, LONGEST_SECONDS)) for each in sounds]
+
+    def playable(wave: np.ndarray) -> str:
         encoded = io.BytesIO()
         soundfile.write(encoded, wave.clip(-1, 1), audio.SAMPLE_RATE, format="MP3")  # Every browser plays it.
         return f"data:audio/mpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
+    sources = {
+        sound: playable(wave)
+        for cuts in audio.by_file(sounds).values()
+        for sound, wave in audio.load_all(cuts).items()
+    }
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -117,6 +124,6 @@ def _page(
         "labels": labels,
         "other": other,
         "unsure": UNSURE,
-        "clips": [row | {"audio": playable(sound)} for row, sound in zip(rows, sounds, strict=True)],
+        "clips": [row | {"audio": sources[sound]} for row, sound in zip(rows, sounds, strict=True)],
     }
     return templates.get_template("page.html").render(task=task, sample=sample, longest=LONGEST_SECONDS)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,7 +19,7 @@ from trainables.storage import atomic, file_digest, fingerprint
 S = TypeVar("S")
 T = TypeVar("T")
 
-FORMAT = 1  # Raise it also when `audio.examine` gets stricter.
+FORMAT = 2  # Raise it also when `audio.examine` gets stricter.
 THREADS = 4  # Each holds a whole clip.
 BATCH = 64
 # Within a tick of the file system's clock, a file can change again and keep its times.
@@ -51,7 +52,7 @@ class AudioMemory:
         if stored["format"] == FORMAT:
             self._digests, self._heard = (
                 {path: (str(stamp), str(digest)) for path, (stamp, digest) in stored["files"].items()},
-                {key: Heard(float(seconds), str(of)) for key, (seconds, of) in stored["sounds"].items()},
+                {key: Heard(float(seconds), *rest) for key, (seconds, *rest) in stored["sounds"].items()},
             )
 
     def save(self) -> None:
@@ -79,9 +80,9 @@ class AudioMemory:
     def verdicts(self, sounds: Sequence[Sound]) -> list[Heard | UnusableAudioError]:
         files = self.digests([sound.path for sound in sounds])
         known = [self._heard.get(sound.digest(file)) for sound, file in zip(sounds, files, strict=True)]
-        unknown = [sound for sound, heard in zip(sounds, known, strict=True) if not heard]
-        examined = iter(_at_once(self._examine, unknown))
-        return [heard or next(examined) for heard in known]
+        unknown = audio.by_file(sound for sound, heard in zip(sounds, known, strict=True) if not heard)
+        examined = dict(chain.from_iterable(_at_once(self._examine, list(unknown.values()))))
+        return [heard or examined[sound] for sound, heard in zip(sounds, known, strict=True)]
 
     def _hash(self, path: str) -> None:
         self._seen[path] = "", ""
@@ -93,19 +94,24 @@ class AudioMemory:
                 if settled:
                     self._digests[path], self._changed = self._seen[path], True
 
-    def _examine(self, sound: Sound) -> Heard | UnusableAudioError:
-        stamp, digest = self._seen[sound.path]
+    def _examine(self, sounds: list[Sound]) -> list[tuple[Sound, Heard | UnusableAudioError]]:
+        """Those of one file."""
+        path = sounds[0].path
+        stamp, digest = self._seen[path]
         if not digest:
-            there = os.path.exists(sound.path)  # noqa: PTH110 (Path.exists fails on a name that is too long.)
-            return UnusableAudioError(sound, "not a readable file" if there else "missing")
-        try:
-            heard = audio.examine(sound)
-        except UnusableAudioError as fault:
-            return fault.with_traceback(None)  # Its frames would keep the samples in memory.
-        if _stamp(sound.path) != stamp:
-            return UnusableAudioError(sound, "still being written")
-        self._heard[sound.digest(digest)], self._changed = heard, True
-        return heard
+            there = os.path.exists(path)  # noqa: PTH110 (Path.exists fails on a name that is too long.)
+            return _all_unusable(sounds, "not a readable file" if there else "missing")
+        verdicts = list(audio.examine(sounds))
+        if _stamp(path) != stamp:
+            return _all_unusable(sounds, "still being written")
+        for sound, heard in verdicts:
+            if isinstance(heard, Heard):
+                self._heard[sound.digest(digest)], self._changed = heard, True
+        return verdicts
+
+
+def _all_unusable(sounds: list[Sound], kind: str) -> list[tuple[Sound, Heard | UnusableAudioError]]:
+    return [(sound, UnusableAudioError(sound, kind)) for sound in sounds]
 
 
 def _stamp(path: str) -> str:
@@ -119,6 +125,7 @@ def _stamp(path: str) -> str:
 
 
 def _at_once(work: Callable[[S], T], items: list[S]) -> list[T]:
-    batches = [items[start : start + BATCH] for start in range(0, len(items), BATCH)]
+    size = min(BATCH, len(items) // (4 * THREADS) + 1)  # A few files may each be an hour long.
+    batches = [items[start : start + size] for start in range(0, len(items), size)]
     with ThreadPoolExecutor(THREADS) as threads:
         return [each for done in threads.map(lambda batch: [*map(work, batch)], batches) for each in done]

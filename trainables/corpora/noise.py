@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from trainables.audio import SUFFIXES, Excerpt, Noise, Sound
+from trainables.audio import SUFFIXES, Heard
+from trainables.audio.sound import Excerpt, Noise, Sound, mended_digest
 from trainables.corpora.files import files_under
 from trainables.corpora.memory import AudioMemory
 from trainables.errors import InputError, refuse
@@ -33,7 +34,7 @@ class NoiseFolder:
         self.pools = {kind: pool for kind, pool in pools.items() if kind in (kinds or offered)}
         if empty := [MUSAN_FOLDERS[kind] for kind, pool in self.pools.items() if not pool]:
             raise InputError(f"{root} has no audio in a folder named {' or '.join(empty)}")
-        self._drawn: dict[Path, str] = {}  # Their digests.
+        self._drawn: dict[Path, Heard | InputError] = {}
 
     def draw(self, clip: str, snr_db: float, seed: int) -> Noise:
         """It follows from the clip's digest and the seed, so every SNR gets the same sounds."""
@@ -41,12 +42,17 @@ class NoiseFolder:
         kind = list(self.pools)[random.integers(len(self.pools))]
         pool, count = self.pools[kind], random.integers(*TALKERS, endpoint=True) if kind == "babble" else 1
         files = [pool[n] for n in random.choice(len(pool), count, replace=bool(count > len(pool)))]
-        for file in files:
-            if file not in self._drawn:
-                self._drawn[file] = self._memory.digest(str(file))
-        return Noise(tuple(Excerpt(str(file), self._drawn[file], random.random()) for file in files), snr_db)
+        return Noise(tuple(self._excerpt(file, random.random()) for file in files), snr_db)
+
+    def _excerpt(self, file: Path, position: float) -> Excerpt:
+        if file not in self._drawn:
+            [self._drawn[file]] = self._memory.verdicts([Sound(str(file))])
+        digest, heard = self._memory.digest(str(file)), self._drawn[file]
+        if not isinstance(heard, Heard):  # It is refused later, with the others.
+            return Excerpt(str(file), digest, position, 0)
+        return Excerpt(str(file), mended_digest(digest) if heard.mended else digest, position, heard.seconds)
 
     def refuse_unusable(self) -> None:
         """Of the sounds that were drawn. The others may be anything."""
-        verdicts = self._memory.verdicts([Sound(str(file)) for file in self._drawn])
-        refuse("some noise cannot be used", [str(each) for each in verdicts if isinstance(each, InputError)])
+        faults = [str(each) for each in self._drawn.values() if isinstance(each, InputError)]
+        refuse("some noise cannot be used", faults)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from trainables.audio import Heard
+from trainables.audio.sound import mended_digest
 from trainables.corpora import Corpus
 from trainables.corpora.memory import AudioMemory
 
@@ -26,6 +27,8 @@ def screened(corpus: Corpus, wanted: pd.Series, memory: AudioMemory) -> tuple[Co
             unusable[verdict.kind].append(row)
     measured = pd.DataFrame(heard.values(), index=list(heard), columns=Heard._fields)
     clips = corpus.clips.join(measured)
+    mended = [row for row, each in heard.items() if each.mended]
+    clips.loc[mended, "digest"] = list(map(mended_digest, clips["digest"][mended]))
 
     if not corpus.reader.has_relabelled_copies:
         labelled = clips[clips["samples"].notna() & (clips["label"] != "")]

@@ -1,5 +1,7 @@
 """Audio to cached features, a shard at a time."""
 
+import threading
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from trainables.features.windows import Extractor, batches, load_extractor, wind
 from trainables.tensor_files import TensorSpool
 
 SHARD_SECONDS = 180
+PASS_SECONDS = 3600  # Of a recording, whose cuts wait in memory until their shards take them.
 
 Reduced = tuple[int, list[np.ndarray]]  # A window's number of frames, and the window in each form.
 Map = Callable[[Callable[[list[Tensor]], list[Reduced]], Iterable[list[Tensor]]], Iterable[list[Reduced]]]
@@ -42,13 +45,55 @@ class Shard:
         return sum(recording.seconds for recording in self.recordings)
 
     def decode(self) -> list[np.ndarray]:
-        return [audio.load(recording.sound) for recording in self.recordings]
+        return Decoder([self]).decode(self)
+
+
+class Decoder:
+    """Decodes these shards, in any threads. Cuts of one recording take one pass, whichever shards have them."""
+
+    def __init__(self, shards: Iterable[Shard]) -> None:
+        self._passes: dict[object, _Pass] = defaultdict(_Pass)
+        for shard in shards:
+            for sound in (recording.sound for recording in shard.recordings if recording.sound.span):
+                self._pass(shard, sound).waiting.append(sound)
+
+    def decode(self, shard: Shard) -> list[np.ndarray]:
+        sounds = (recording.sound for recording in shard.recordings)
+        return [self._pass(shard, sound).take(sound) if sound.span else audio.load(sound) for sound in sounds]
+
+    def _pass(self, shard: Shard, sound: audio.Sound) -> "_Pass":
+        return self._passes[shard.forms[0].upstream, _stretch(sound)]
+
+
+class _Pass:
+    def __init__(self) -> None:
+        self.waiting: list[audio.Sound] = []
+        self._waves: dict[audio.Sound, np.ndarray] = {}
+        self._lock = threading.Lock()
+
+    def take(self, sound: audio.Sound) -> np.ndarray:
+        """Each is handed over once, and decoded anew for a shard that is tried again."""
+        with self._lock:
+            if sound not in self._waves:
+                self._waves |= audio.load_all(self.waiting or [sound])
+                self.waiting = []
+            return self._waves.pop(sound)
+
+
+def _stretch(sound: audio.Sound) -> tuple[str, float]:
+    return sound.path, sound.times[0] // PASS_SECONDS
 
 
 def plan_shards(lacking: Mapping[Recording, Sequence[Features]]) -> Iterator[Shard]:
-    """Shards of similar lengths, which batch well. All the forms are one upstream's."""
+    """Shards of one recording's cuts, or of similar lengths, which batch well. The forms are one upstream's."""
+    cuts = Counter(_stretch(recording.sound) for recording in lacking if recording.sound.span)
+
+    def order(recording: Recording) -> tuple[object, ...]:
+        stretch = _stretch(recording.sound)
+        return stretch if cuts[stretch] > 1 else (), -recording.seconds, recording.digest
+
     groups: dict[tuple[Features, ...], list[Recording]] = {}
-    for recording in sorted(lacking, key=lambda recording: (-recording.seconds, recording.digest)):
+    for recording in sorted(lacking, key=order):
         groups.setdefault(tuple(lacking[recording]), []).append(recording)
     for forms, recordings in groups.items():
         start, seconds = 0, 0.0

@@ -1,0 +1,98 @@
+"""Audio files to 16 kHz mono."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from trainables.audio.bandwidth import is_narrowband
+from trainables.audio.cuts import Mono, decode
+from trainables.audio.sound import Excerpt, Noise, Sound
+from trainables.errors import InputError, UnusableAudioError
+from trainables.storage import DIGEST_LENGTH
+
+SAMPLE_RATE = 16_000
+SILENT_LEVEL = 1e-4  # −80 dB: padding, or what a codec leaves of it.
+# By these a folder's recordings are found. Of one clip in several formats, the first is taken.
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".aiff", ".aif", ".ogg", ".opus", ".mp3", ".oga", ".caf", ".au", ".sph", ".w64"),
+    *(".rf64", ".aifc", ".wv", ".ape", ".m4a", ".m4b", ".aac", ".wma", ".weba", ".mka", ".ac3", ".mp2"),
+    *(".mpga", ".spx", ".amr", ".awb", ".gsm", ".g722", ".3ga", ".3gp", ".3gpp", ".3g2", ".webm"),
+)
+SUFFIXES = (*AUDIO_SUFFIXES, ".mp4", ".m4v", ".mov", ".mkv", ".avi", ".wmv", ".flv", ".ogv", ".mpg", ".mpeg")
+
+
+class Heard(NamedTuple):
+    """What decoding showed of a usable sound."""
+
+    seconds: float
+    samples: str  # Their hash, which a copy with other tags or in another lossless format shares.
+    mended: bool
+    narrowband: bool
+
+
+def by_file(sounds: Iterable[Sound]) -> dict[str, list[Sound]]:
+    files: dict[str, list[Sound]] = {}
+    for sound in sounds:
+        files.setdefault(sound.path, []).append(sound)
+    return files
+
+
+def examine(sounds: Iterable[Sound]) -> Iterator[tuple[Sound, Heard | UnusableAudioError]]:
+    """The sounds of one file. They are decoded, since a header does not show every fault."""
+    for sound, mono in decode(sounds):
+        if not isinstance(mono, Mono):
+            yield sound, mono
+        elif is_silent(mono.wave):
+            yield sound, UnusableAudioError(sound, "silent")
+        else:
+            wave, rate, mended = mono
+            samples = hashlib.sha256(wave.data).hexdigest()[:DIGEST_LENGTH]
+            yield sound, Heard(len(wave) / rate, samples, mended, is_narrowband(wave, rate))
+
+
+def is_silent(wave: np.ndarray) -> bool:
+    return bool(np.ptp(wave) < 2 * SILENT_LEVEL)
+
+
+def load(sound: Sound) -> np.ndarray:
+    return load_all([sound])[sound]
+
+
+def load_all(sounds: Iterable[Sound]) -> dict[Sound, np.ndarray]:
+    """In one pass over each file."""
+    waves = {}
+    for sound, mono in chain.from_iterable(map(decode, by_file(sounds).values())):
+        if not isinstance(mono, Mono):
+            raise mono
+        wave = mono.wave
+        if mono.rate != SAMPLE_RATE:
+            wave = scipy.signal.resample_poly(wave, SAMPLE_RATE, mono.rate)
+        waves[sound] = _with_noise(wave, sound.noise) if sound.noise else wave
+    return waves
+
+
+def _with_noise(wave: np.ndarray, noise: Noise) -> np.ndarray:
+    added = np.sum([_excerpt(excerpt, len(wave)) for excerpt in noise.excerpts], axis=0)
+    return wave + added * (_level(wave) / _level(added) / 10 ** (noise.snr_db / 20))
+
+
+def _level(wave: np.ndarray) -> float:
+    return math.sqrt(np.square(wave, dtype=np.float64).mean())
+
+
+def _excerpt(excerpt: Excerpt, samples: int) -> np.ndarray:
+    """At unit power. Where the file is silent at that place, from its loudest moment on."""
+    seconds = samples / SAMPLE_RATE + 0.01
+    start = excerpt.position * max(0, excerpt.seconds - seconds)
+    wave = np.resize(load(Sound(excerpt.path, (start, start + seconds))), samples)
+    if _level(wave) < SILENT_LEVEL:
+        wave = load(Sound(excerpt.path))
+        wave = np.resize(np.roll(wave, -np.abs(wave).argmax()), samples)
+    if not wave.any():
+        raise InputError(f"{excerpt.path}: silent, so it cannot serve as noise")
+    return wave / _level(wave)

@@ -1,0 +1,105 @@
+"""A file's clips as mono samples, in one pass however many they are."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from trainables.audio.sound import Sound
+from trainables.audio.stream import Block, FileFaultError, Stream
+from trainables.errors import UnusableAudioError
+
+SHORTEST_MILLISECONDS = 25  # One analysis window.
+LONGEST_SECONDS = 3600
+MOST_SAMPLES = 2**30  # Of all channels.
+PADDING_SECONDS = 0.03  # That a codec may add to the length in the header.
+CANCELLED_POWER = 0.25  # Of what the channels have when they are in phase.
+
+
+class Mono(NamedTuple):
+    wave: np.ndarray
+    rate: int
+    mended: bool  # Whether it goes on past the length in the header, or its channels were out of phase.
+
+
+@dataclass(eq=False)
+class _Cut:
+    sound: Sound
+    pieces: list[np.ndarray] = field(default_factory=list)
+    samples: int = 0
+    end: int = 0  # Of what it has so far, in the file's samples.
+
+    def take(self, block: Block, rate: int) -> bool:
+        """Its part of the block. Returns whether it needs no more."""
+        channels, length = block.channels.shape
+        first, last = (max(0, round(min(time * rate, 2**62)) - block.start) for time in self.sound.times)
+        if piece := range(length)[first:last]:
+            self.pieces.append(block.channels[:, first:last])
+            self.samples, self.end = self.samples + len(piece), block.start + piece.stop
+        return last <= length or self.samples > _most_samples(rate, channels)
+
+    def mono(self, stream: Stream, ends: float | None = None) -> Mono | UnusableAudioError:
+        """`ends` is the file's length in seconds, if its end has been reached."""
+        sound, rate = self.sound, stream.rate or 1
+        if not self.samples and sound.span and ends is not None:
+            advice = f"the file ends at {ends:.2f} s; `start` and `end` are seconds"
+            return UnusableAudioError(sound, "too short", advice)
+        kept = min(self.samples, math.ceil(sound.longest * rate)) if sound.longest else self.samples
+        if 1000 * kept < SHORTEST_MILLISECONDS * rate:
+            least = f"{1000 * kept / rate:.1f} ms; the least is {SHORTEST_MILLISECONDS} ms"
+            return UnusableAudioError(sound, "too short", least)
+        count = len(self.pieces[0])
+        if self.samples > _most_samples(rate, count):
+            limit = f"the most is {LONGEST_SECONDS} s and {MOST_SAMPLES:,} samples"
+            return UnusableAudioError(sound, "too long", limit)
+        if sound.channel is not None and not 0 <= sound.channel < count:
+            return UnusableAudioError(sound, "missing", f"the file has {count} channel(s)")
+        pieces = self.pieces if sound.channel is None else [each[[sound.channel]] for each in self.pieces]
+        if not all(np.isfinite(piece).all() for piece in pieces):
+            return UnusableAudioError(sound, "not finite", "some samples are NaN or infinite")
+        wave, flipped = _mixed(pieces)
+        beyond_header = self.end / rate > stream.header_seconds + PADDING_SECONDS
+        return Mono(wave[(self.samples - kept) // 2 :][:kept], rate, flipped or beyond_header)
+
+
+def decode(sounds: Iterable[Sound]) -> Iterator[tuple[Sound, Mono | UnusableAudioError]]:
+    """Each of one file's sounds, as soon as it is whole, and without any noise that is to be added."""
+    waiting = deque(_Cut(sound) for sound in sorted(sounds, key=lambda sound: sound.times))
+    begun: list[_Cut] = []
+    stream, seconds = Stream(Path(waiting[0].sound.path)), 0.0
+    try:
+        for block in stream.blocks(waiting[0].sound.times[0]):
+            seconds = (block.start + block.channels.shape[1]) / stream.rate
+            while waiting and waiting[0].sound.times[0] < seconds:
+                begun.append(waiting.popleft())
+            for cut in [cut for cut in begun if cut.take(block, stream.rate)]:
+                stream.require_intact(seconds)
+                begun.remove(cut)
+                yield cut.sound, cut.mono(stream)
+            if not (waiting or begun):
+                return
+    except FileFaultError as fault:
+        yield from ((cut.sound, UnusableAudioError(cut.sound, *fault.args)) for cut in (*begun, *waiting))
+    else:
+        yield from ((cut.sound, cut.mono(stream, seconds)) for cut in (*begun, *waiting))
+
+
+def _most_samples(rate: int, channels: int) -> int:
+    return min(LONGEST_SECONDS * rate, MOST_SAMPLES // channels)
+
+
+def _mixed(pieces: list[np.ndarray]) -> tuple[np.ndarray, bool]:
+    """The channels' mean, and whether some were turned over first, as they would have cancelled the rest."""
+    if len(pieces[0]) == 1:
+        return np.concatenate([piece[0] for piece in pieces]), False
+    centred = (piece - piece.mean(axis=1, keepdims=True) for piece in pieces)
+    covariance = np.sum([each @ each.T for each in centred], axis=0, dtype=np.float64)
+    signs = np.where(covariance[covariance.diagonal().argmax()] < 0, np.float32(-1), np.float32(1))
+    signs *= signs[0]
+    if flipped := bool(covariance.sum() < CANCELLED_POWER * (signs @ covariance @ signs)):
+        pieces = [piece * signs[:, None] for piece in pieces]
+    return np.concatenate([piece.mean(axis=0) for piece in pieces]), flipped

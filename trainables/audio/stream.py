@@ -1,0 +1,212 @@
+"""A file's sound as blocks of samples, decoded by FFmpeg whatever the file is named."""
+
+import math
+import mmap
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import numpy as np
+import scipy
+
+from trainables.audio.headers import CHUNKED, WHOLE_SHARE, Header, mp3_frames, read_header
+
+# FFmpeg's names. Its other formats include playlists, which would have it open other files and hosts.
+STATE_THEIR_LENGTH = ("wav", "w64", "aiff", "au", "caf", "nistsphere", "flac", "wv", "ape", "ogg", "voc")
+KEEP_TIME = ("mov", "matroska", "flv")  # They state it too, and a recorder may leave pauses out of them.
+STREAMS = ("mp3", "aac", "ac3", "eac3", "amr", "gsm", "g722", "asf", "avi", "mpeg", "mpegts", "ircam", "sox")
+OPTIONS = {"protocol_whitelist": "file", "format_whitelist": ",".join(STATE_THEIR_LENGTH + KEEP_TIME + STREAMS)}
+# A WAV's header says all. Examining its packets would take ten times as long as reading them.
+WAV_OPTIONS = {"max_probe_packets": "1", "analyzeduration": "1", "max_size": str(1 << 17)}
+MISREAD_WAV_CODECS = (b"fmt \x38\0", b"fmt \x40\0")  # NMS ADPCM and G.721, of which FFmpeg makes noise.
+BLOCK_SAMPLES = 1 << 16
+SLACK_SECONDS = 0.1  # Codecs pad and delay, and timestamps jitter.
+DAMAGED_SHARE = 0.01
+OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
+LFS_POINTER = re.compile(rb"version https://git-lfs\S*\s*(?:oid sha256:(\w+))?")
+
+
+class FileFaultError(Exception):
+    """Its arguments are the kind of fault, and any particulars."""
+
+
+class Block(NamedTuple):
+    start: int  # In samples, from the start of the file.
+    channels: np.ndarray  # float32 [channels, samples].
+
+
+def lfs_pointer(file: Path) -> re.Match[bytes] | None:
+    """A match if the file is Git LFS's stand-in for another. Its group is that file's SHA-256."""
+    small = file.is_file() and file.stat().st_size < 1024
+    return LFS_POINTER.match(file.read_bytes()) if small else None
+
+
+class Stream:
+    """A file's first audio track. Its rate and number of channels are those that it starts with."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.rate = self._channels = 0
+        self.header_seconds = math.inf  # Where a reader that trusts the header would stop.
+        self._stated_seconds = 0.0  # What a whole file must nearly have.
+        self._lost_seconds = self._others_end = 0.0
+
+    def blocks(self, earliest: float = 0) -> Iterator[Block]:
+        """Those before `earliest` seconds may be left out. Raises `FileFaultError`, also after the last."""
+        end = 0
+        with self._opened() as container:
+            for start, frame in self._joined(container, earliest):
+                block = self._block(start, frame, container.streams.audio[0])
+                end = block.start + block.channels.shape[1]
+                yield block
+        seconds = max(end / (self.rate or 1), self._others_end)
+        if seconds < min(WHOLE_SHARE * self._stated_seconds, self._stated_seconds - SLACK_SECONDS):
+            raise FileFaultError("truncated", f"{seconds:.2f} of {self._stated_seconds:.2f} s")
+        self.require_intact(seconds)
+
+    def require_intact(self, seconds: float) -> None:
+        """Of the file so far. A tag between two frames, or half a frame at the end, does no harm."""
+        if self._lost_seconds > max(SLACK_SECONDS, DAMAGED_SHARE * seconds):
+            raise FileFaultError("damaged", f"{self._lost_seconds:.2f} s of it cannot be decoded")
+
+    def _opened(self) -> av.container.InputContainer:
+        if not self._path.is_file():
+            raise FileFaultError("not a readable file" if self._path.exists() else "missing")
+        self._header = header = read_header(self._path)
+        if header.cut_off:
+            raise FileFaultError("truncated", header.cut_off)
+        if header.is_wav and header.start[12:16] + header.start[20:22] in MISREAD_WAV_CODECS:
+            raise FileFaultError("not readable as audio", "convert it to plain WAV or FLAC")
+        options = OPTIONS | WAV_OPTIONS if header.is_wav else OPTIONS
+        try:
+            return av.open(_finished(self._path, header), "r", container_options=options)
+        except av.FFmpegError as error:
+            raise self._unreadable(header, error) from None
+
+    def _unreadable(self, header: Header, error: av.FFmpegError) -> FileFaultError:
+        """FFmpeg has one message for several faults."""
+        if not header.start:
+            return FileFaultError("empty")
+        if lfs_pointer(self._path):
+            return FileFaultError("a Git LFS pointer", "run `git lfs pull` for the audio")
+        if header.start[4:8] == b"ftyp":
+            return FileFaultError("truncated", "the index at its end is missing or damaged")
+        return FileFaultError("not readable as audio", error.strerror)
+
+    def _joined(
+        self, container: av.container.InputContainer, earliest: float
+    ) -> Iterator[tuple[float, av.AudioFrame]]:
+        """Frames joined into long ones, each with its start in seconds."""
+        if not container.streams.audio:
+            raise FileFaultError("not readable as audio", "it has no sound track")
+        track = container.streams.audio[0]
+        form = container.format.name.partition(",")[0]
+        seconds = self._sought(container, form, earliest)
+        queue, start, kind, timed = av.AudioFifo(), seconds, None, form in KEEP_TIME
+        for frame in self._frames(container, track, form):
+            pause = timed and frame.pts is not None and frame.time > seconds + SLACK_SECONDS
+            own = frame.rate, frame.format.name, frame.layout.name
+            if pause or own != kind or queue.samples >= BLOCK_SAMPLES:
+                if joined := queue.read():
+                    yield start, joined
+                start = seconds = frame.time if pause else seconds
+                queue, kind = av.AudioFifo(), own
+            seconds += frame.samples / frame.rate
+            frame.pts = None
+            queue.write(frame)
+        if joined := queue.read():
+            yield start, joined
+
+    def _sought(self, container: av.container.InputContainer, form: str, earliest: float) -> float:
+        """Only in plain samples is a jump exact: other codecs remember what came before."""
+        track = container.streams.audio[0]
+        plain = form == "wav" and (codec := track.codec_context) and codec.name.startswith("pcm_")
+        if not (plain and 0 < (sample := math.floor(earliest * codec.rate)) < (track.duration or 0)):
+            return 0
+        container.seek(sample, stream=track)
+        return sample / codec.rate
+
+    def _frames(
+        self, container: av.container.InputContainer, track: av.AudioStream, form: str
+    ) -> Iterator[av.AudioFrame]:
+        if not (codec := track.codec_context):
+            raise FileFaultError("not readable as audio", "its codec is not known")
+        if form in STATE_THEIR_LENGTH + KEEP_TIME:
+            self._note_length(container, track)
+        if self._header.start.startswith(b"RIFX") and codec.name.endswith("le"):  # FFmpeg overlooks it.
+            codec = av.AudioCodecContext.create(codec.name.removesuffix("le") + "be", "r")
+            codec.sample_rate, codec.layout = track.codec_context.rate, track.codec_context.layout
+        # Where only the whole file states a length, a video's pictures may outlast its sound.
+        packets = container.demux(track) if track.duration else container.demux()
+        try:
+            for number, packet in enumerate(packets):
+                if packet.stream is not track:
+                    self._others_end = max(self._others_end, float((packet.pts or 0) * (packet.time_base or 0)))
+                    continue
+                if not number and form == "mp3":
+                    self._note_mp3_length(packet)
+                try:
+                    yield from codec.decode(packet)
+                except av.FFmpegError:
+                    self._lost_seconds += _seconds(packet)
+        except av.FFmpegError as error:
+            raise FileFaultError("damaged", error.strerror) from None
+
+    def _note_length(self, container: av.container.InputContainer, track: av.AudioStream) -> None:
+        own = (track.duration or 0) * (track.time_base or 0)
+        self._stated_seconds = float(own or (container.duration or 0) / av.time_base)
+        if self._header.start[:4] in CHUNKED:  # Its bytes have told more.
+            self._stated_seconds, self.header_seconds = 0, 0 if self._header.stale else math.inf
+        elif self._stated_seconds:
+            self.header_seconds = self._stated_seconds
+
+    def _note_mp3_length(self, first: av.Packet) -> None:
+        if first.pos is None or first.size < 2:
+            return
+        if frames := mp3_frames(self._path, first.pos):
+            self.header_seconds = self._stated_seconds = frames * _seconds(first)
+        else:  # As if all frames were like the first, but for its byte of padding.
+            self.header_seconds = (self._path.stat().st_size - first.pos) / (first.size - 1) * _seconds(first)
+
+    def _block(self, start: float, frame: av.AudioFrame, track: av.AudioStream) -> Block:
+        channels, rate = _floats(frame), frame.rate
+        if track.codec_context.name == "opus":
+            # It always decodes at 48 kHz, but has nothing above the recording's own band to filter out.
+            recorded = int.from_bytes((track.codec_context.extradata or b"")[12:16], "little")
+            step = rate // next((each for each in OPUS_RATES if each >= recorded > 0), rate)
+            channels, rate = channels[:, -round(start * rate) % step :: step], rate // step
+            start = math.ceil(round(start * frame.rate) / step) / rate
+        self.rate, self._channels = self.rate or rate, self._channels or len(channels)
+        if len(channels) != self._channels:
+            channels = channels.mean(axis=0, keepdims=True).repeat(self._channels, axis=0)
+        if rate != self.rate:
+            channels = scipy.signal.resample_poly(channels, self.rate, rate, axis=1)
+        return Block(round(start * self.rate), channels)
+
+
+def _finished(path: Path, header: Header) -> str | mmap.mmap:
+    """The file, or a view of it with the header that it should have. The file itself stays as it is."""
+    if not header.true_sizes:
+        return f"file:{path}"  # Or a name with a colon would be taken for an address.
+    with path.open("rb") as file:
+        view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    for place, size in header.true_sizes:
+        view[place : place + len(size)] = size
+    return view
+
+
+def _seconds(packet: av.Packet) -> float:
+    return float((packet.duration or 0) * (packet.time_base or 0))
+
+
+def _floats(frame: av.AudioFrame) -> np.ndarray:
+    """[channels, samples], from −1 to 1. FFmpeg's converter takes longer to set up than a clip to read."""
+    samples = frame.to_ndarray()
+    channels = samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T
+    floats = channels.astype(np.float32, order="C")
+    if samples.dtype.kind != "f":
+        floats *= 2.0 ** (1 - 8 * samples.itemsize)
+        floats -= samples.dtype.kind == "u"
+    return floats
