@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
 from trainables.errors import InputError, first_line
 from trainables.features import checkpoint_files
@@ -11,7 +12,7 @@ from trainables.features.checkpoint_files import HUB_SECONDS
 from trainables.storage import file_digest, fingerprint
 
 CONFIG = "config.json"
-PREPROCESSOR = "preprocessor_config.json"
+PROCESSORS = ("processor_config.json", "preprocessor_config.json")  # As of transformers 5, and before.
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # In transformers' order of preference.
 
 
@@ -24,7 +25,7 @@ def identify(source: str) -> tuple[Path, str]:
     if Path(source).is_absolute():
         folder = fetch(source, "")
         return folder, fingerprint([file_digest(file) for file in [folder / CONFIG, *_weight_files(folder)]])
-    folder = _cached(source, None) or _download(source, None, [CONFIG, PREPROCESSOR])
+    folder = _cached(source, None) or _download(source, None, [CONFIG, *PROCESSORS])
     return folder, folder.name
 
 
@@ -35,7 +36,7 @@ def fetch(source: str, revision: str) -> Path:
     if Path(source).is_absolute():
         folder = Path(source)
     else:
-        folder = _cached(source, revision) or _download(source, revision, [CONFIG, PREPROCESSOR])
+        folder = _cached(source, revision) or _download(source, revision, [CONFIG, *PROCESSORS])
         # Many repositories hold the same weights twice; one copy is enough.
         for name in WEIGHTS:
             if not _weight_files(folder):
@@ -50,8 +51,22 @@ def files(source: str, revision: str) -> list[Path]:
     place = fetch(source, revision)
     if place.is_file():
         return [place]
-    stated = [place / name for name in (CONFIG, PREPROCESSOR, *(f"{name}.index.json" for name in WEIGHTS))]
+    stated = [place / name for name in (CONFIG, *PROCESSORS, *(f"{name}.index.json" for name in WEIGHTS))]
     return [file for file in stated if file.exists()] + _weight_files(place)
+
+
+def waveform_settings(source: str, folder: Path) -> dict:
+    """Those of the checkpoint's feature extractor. Empty if it has none."""
+    if not Path(source).is_absolute() and _may_lack_processor(source, folder):
+        try:
+            _download(source, folder.name, list(PROCESSORS))
+        except InputError as error:
+            raise InputError(
+                f"cannot tell whether {source} takes normalised waveforms, as {' or '.join(PROCESSORS)} "
+                f"is not in the cache: {first_line(error)}\n"
+                "Run once with a connection to the hub, or give the upstream `normalize: true` or `false`."
+            ) from None
+    return _feature_extractor(folder)
 
 
 def settings(path: Path) -> dict:
@@ -59,6 +74,28 @@ def settings(path: Path) -> dict:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path}: not a readable model configuration ({error})") from None
+
+
+def _feature_extractor(folder: Path) -> dict:
+    """In transformers' order of preference."""
+    nested, own = (settings(folder / name) if (folder / name).exists() else {} for name in PROCESSORS)
+    return nested.get("feature_extractor") or nested.get("audio_processor") or own
+
+
+def _may_lack_processor(hub_id: str, folder: Path) -> bool:
+    """Whether the repository may have settings that its cached folder lacks. It contacts nobody."""
+    # A file that the hub is known not to have gets a marker, not None.
+    unseen = {
+        name
+        for name in PROCESSORS
+        if huggingface_hub.try_to_load_from_cache(hub_id, name, revision=folder.name) is None
+    }
+    try:
+        return any(
+            f.path in unseen for f in huggingface_hub.get_cached_repo_tree(hub_id, revision=folder.name)
+        )
+    except CachedRepoTreeNotFoundError:  # transformers fills the cache file by file, with no listing.
+        return bool(unseen) and not _feature_extractor(folder)
 
 
 def _weight_files(folder: Path) -> list[Path]:

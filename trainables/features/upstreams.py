@@ -187,8 +187,7 @@ def _pretrained(source: str, normalize: bool | None, pad: bool) -> Upstream:
     if normalize is None:
         normalize = {model.source: model.normalize for model in CHECKPOINTS.values()}.get(source)
     if normalize is None:
-        preprocessor = folder / checkpoints.PREPROCESSOR
-        stated = checkpoints.settings(preprocessor) if preprocessor.exists() else {}
+        stated = checkpoints.waveform_settings(source, folder)
         normalize = stated.get("do_normalize", config.get("feat_extract_norm") == "layer")
     depth, width = (
         ("encoder_layers", "d_model") if family == "whisper" else ("num_hidden_layers", "hidden_size")
