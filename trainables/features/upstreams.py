@@ -1,10 +1,12 @@
 """The upstreams by name, and everything that decides an upstream's output."""
 
+import math
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from trainables.audio import SAMPLE_RATE
 from trainables.errors import InputError, unknown
 from trainables.features import checkpoint_files, checkpoints
 from trainables.storage import fingerprint
@@ -83,6 +85,7 @@ EXTRACTION_VERSION = 1
 # So a long clip is heard in windows as long as the utterances that corpora are made of.
 WINDOW_SECONDS = 4
 LONGEST_WINDOW_SECONDS = 30  # Whisper's limit; it also bounds attention's memory in the others.
+USUAL_HOP = SAMPLE_RATE // 50  # Samples from one frame of a transformers model to the next.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,14 +97,20 @@ class Upstream:
     pad: bool = False
     window_seconds: int = LONGEST_WINDOW_SECONDS
     pre_norm: bool = False  # The architecture of wav2vec 2.0 Large and its like.
+    batch_norm: bool = False  # Before the positional convolution, as in some HuBERTs.
     layers: int
     width: int
-    frames_per_second: int
+    frames_per_second: float
 
     @property
     def key(self) -> str:
         # Under the key without this mark, a cache may hold a last layer from before the final norm.
         mark = ["pre-norm"] if self.pre_norm else []
+        # Without this one, features that the padding has reached.
+        mark += ["batch norm"] if self.batch_norm else []
+        # Without this one, a study may hold runs whose crops were measured at the usual rate.
+        if self.family in MODEL_TYPES and self.frames_per_second != SAMPLE_RATE / USUAL_HOP:
+            mark.append(f"{self.frames_per_second:g} frames a second")
         mark += [] if self.hears_whole_clips else [f"windows of {self.window_seconds} s"]
         return fingerprint(EXTRACTION_VERSION, self.family, self.revision, self.normalize, self.pad, *mark)
 
@@ -201,7 +210,8 @@ def _pretrained(source: str, normalize: bool | None, pad: bool) -> Upstream:
         normalize=bool(normalize),
         pad=pad,
         pre_norm=bool(config.get("do_stable_layer_norm")),
+        batch_norm=family == "hubert" and bool(config.get("conv_pos_batch_norm")),
         layers=config[depth] + 1,
         width=config[width],
-        frames_per_second=50,
+        frames_per_second=SAMPLE_RATE / math.prod(config.get("conv_stride", [USUAL_HOP])),
     )

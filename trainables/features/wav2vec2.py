@@ -14,7 +14,8 @@ from trainables.features.transformer import TransformerExtractor, convolve, padd
 from trainables.features.upstreams import Upstream
 from trainables.features.weights import require_tensors
 
-UNUSED_TENSORS = {"masked_spec_embed"}  # Only pre-training reads it.
+# Only training reads them.
+UNUSED_TENSORS = {"masked_spec_embed", "encoder.pos_conv_embed.batch_norm.num_batches_tracked"}
 # The first convolution gives 6.5 MB a second. A CPU caches short stretches; a GPU wants few calls.
 FRAMES_AT_ONCE = {"cpu": 50, "cuda": 1500}
 
@@ -32,6 +33,14 @@ class Wav2Vec2(TransformerExtractor):
         seen = self._seen = threading.local()
         for layer in self.model.encoder.layers:
             layer.register_forward_pre_hook(lambda _, inputs: seen.states.append(inputs[0]))
+        if upstream.batch_norm:
+            # It shifts the padding away from the zeros that the convolution finds past a lone clip's end.
+            norm = self.model.encoder.pos_conv_embed.batch_norm
+            norm.register_forward_hook(lambda _, __, states: states * seen.valid[:, None])
+
+    def __call__(self, waves: list[Tensor]) -> list[Tensor]:
+        # At a low frame rate, one frame reaches further than the shortest clip.
+        return super().__call__([w if len(w) >= self.reach else padded([w], self.reach)[0] for w in waves])
 
     def frames(self, samples: int) -> int:
         return (samples - self.reach) // self.hop + 1
@@ -40,13 +49,13 @@ class Wav2Vec2(TransformerExtractor):
         convolved = padded([self._convolved(self.upload(wave)) for wave in waves], valid.shape[1])
         projected = self.model.feature_projection(convolved)
         states = projected[0] if isinstance(projected, tuple) else projected  # The families differ.
-        self._seen.states = []
+        self._seen.states, self._seen.valid = [], valid
         try:
             # As in s3prl, the last state is the encoder's output: in a pre-norm model, after its final norm.
             last = self.model.encoder(states, attention_mask=valid).last_hidden_state
             return [*self._seen.states, last]
         finally:
-            del self._seen.states
+            del self._seen.states, self._seen.valid
 
     def _convolved(self, wave: Tensor) -> Tensor:
         """[frames, channels] of one clip, since padding would change the statistics of the first layer."""
