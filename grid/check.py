@@ -8,7 +8,9 @@ from grid.needs import needed_clips, recordings, uncached
 from grid.plan import make_plan
 from grid.runtime.cluster import require_device
 from grid.study import Study
+from trainables.errors import Problems
 from trainables.features.cache import cache_root
+from trainables.features.weights import check_weights
 
 LISTED_SPEAKERS = 100
 LISTED_LABELS = 12
@@ -20,6 +22,12 @@ def check(study: Study) -> None:
     plan = make_plan(study)
     needed = needed_clips(plan.cells)
     missing = uncached(needed)
+    extracted = [features for features, clips in missing.items() if clips]
+    problems = Problems()
+    for upstream in dict.fromkeys(features.upstream for features in extracted):
+        with problems.gathered():
+            check_weights(upstream)
+    problems.refuse()
     seconds = {clip: recording.seconds for clip, recording in recordings(plan).items()}
 
     for name, corpus in plan.corpora.items():

@@ -28,6 +28,7 @@ from grid.tracking import tracking
 from trainables.errors import InputError
 from trainables.features import checkpoints
 from trainables.features.extract import Shard
+from trainables.features.weights import check_weights
 from trainables.storage import atomic
 
 
@@ -89,6 +90,7 @@ def _fetch_weights(shards: list[Shard], stored: StoredStudy | None) -> None:
         if upstream.source:
             with terminal.waiting(f"Fetching {upstream.source}"):
                 checkpoints.fetch(upstream.source, upstream.revision)
+                check_weights(upstream)
                 if stored:
                     stored.cache.put_model(upstream)
 

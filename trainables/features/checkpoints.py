@@ -46,6 +46,12 @@ def fetch(source: str, revision: str) -> Path:
     return folder
 
 
+def is_at_hand(source: str, revision: str) -> bool:
+    """Whether a transformers checkpoint's weights need no download."""
+    folder = Path(source) if Path(source).is_absolute() else _cached(source, revision)
+    return bool(folder and _weight_files(folder))
+
+
 def files(source: str, revision: str) -> list[Path]:
     """All that loading the checkpoint reads."""
     place = fetch(source, revision)

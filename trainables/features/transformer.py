@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from trainables.features.upstreams import Upstream
+
 LENGTH_STEP = 8
 
 
@@ -14,6 +16,11 @@ class TransformerExtractor(ABC):
     """Clips are batched by a padded length that follows from their own, so a batch changes no sum in them."""
 
     device: torch.device
+
+    @staticmethod
+    @abstractmethod
+    def require_weights(upstream: Upstream) -> None:
+        """Refuse a checkpoint that lacks a tensor, in far less time than loading takes."""
 
     @abstractmethod
     def frames(self, samples: int) -> int:

@@ -4,7 +4,6 @@ import threading
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
@@ -12,10 +11,15 @@ from trainables.errors import InputError
 from trainables.features import checkpoints
 from trainables.features.transformer import TransformerExtractor, convolve, padded
 from trainables.features.upstreams import Upstream
-from trainables.features.weights import require_tensors
+from trainables.features.weights import read_weights, require_tensors
 
+POSITIONS = "encoder.pos_conv_embed"
+WEIGHT_NORM = {  # Today's names, and those in older checkpoints.
+    f"{POSITIONS}.conv.parametrizations.weight.original0": f"{POSITIONS}.conv.weight_g",
+    f"{POSITIONS}.conv.parametrizations.weight.original1": f"{POSITIONS}.conv.weight_v",
+}
 # Only training reads them.
-UNUSED_TENSORS = {"masked_spec_embed", "encoder.pos_conv_embed.batch_norm.num_batches_tracked"}
+UNUSED_TENSORS = {"masked_spec_embed", f"{POSITIONS}.batch_norm.num_batches_tracked"}
 # The first convolution gives 6.5 MB a second. A CPU caches short stretches; a GPU wants few calls.
 FRAMES_AT_ONCE = {"cpu": 50, "cuda": 1500}
 
@@ -37,6 +41,17 @@ class Wav2Vec2(TransformerExtractor):
             # It shifts the padding away from the zeros that the convolution finds past a lone clip's end.
             norm = self.model.encoder.pos_conv_embed.batch_norm
             norm.register_forward_hook(lambda _, __, states: states * seen.valid[:, None])
+
+    @staticmethod
+    def require_weights(upstream: Upstream) -> None:
+        folder = checkpoints.fetch(upstream.source, upstream.revision)
+        config = checkpoints.settings(folder / checkpoints.CONFIG)
+        prefix = f"{upstream.family.replace('-', '_')}."  # Of a model that was saved with a head.
+        saved = {name.removeprefix(prefix) for name in read_weights(upstream)}
+        saved |= {name for name, former in WEIGHT_NORM.items() if former in saved}
+        # transformers has the last word, as it knows more spellings, but it takes seconds to import.
+        if config.get("add_adapter") or config.get("adapter_attn_dim") or _tensors(upstream, config) - saved:
+            _load(upstream)
 
     def __call__(self, waves: list[Tensor]) -> list[Tensor]:
         # At a low frame rate, one frame reaches further than the shortest clip.
@@ -91,7 +106,43 @@ def _normalised_over_time(layer: Any, wave: Tensor) -> tuple[Tensor, Tensor]:
     return weight[..., None].float(), (norm.bias - weight @ mean).float()
 
 
+def _tensors(upstream: Upstream, config: dict) -> set[str]:
+    """The names that transformers needs for a model without adapters. The tests hold the two together."""
+    convolutions = [
+        f"feature_extractor.conv_layers.{n}" for n in range(len(config.get("conv_dim", range(7))))
+    ]
+    layers = [f"encoder.layers.{n}" for n in range(upstream.layers - 1)]
+    parts = [f"attention.{name}_proj" for name in ("q", "k", "v", "out")]
+    parts += [
+        "layer_norm",
+        "feed_forward.intermediate_dense",
+        "feed_forward.output_dense",
+        "final_layer_norm",
+    ]
+    names = {f"{POSITIONS}.conv.bias", *(f"{each}.conv.weight" for each in convolutions)}
+    modules = ["feature_projection.projection", "encoder.layer_norm"]  # With a weight and a bias each.
+    normalised = convolutions if config.get("feat_extract_norm") == "layer" else convolutions[:1]
+    modules += [f"{each}.layer_norm" for each in normalised]
+    if config.get("conv_bias"):
+        modules += [f"{each}.conv" for each in convolutions]
+    if upstream.family != "hubert" or config.get("feat_proj_layer_norm", True):
+        modules.append("feature_projection.layer_norm")
+    if upstream.batch_norm:
+        modules += [f"{POSITIONS}.conv", f"{POSITIONS}.batch_norm"]
+        names |= {f"{POSITIONS}.batch_norm.running_{each}" for each in ("mean", "var")}
+    else:
+        names |= WEIGHT_NORM.keys()
+    if upstream.family == "wavlm":
+        parts.append("attention.gru_rel_pos_linear")
+        names |= {f"{layer}.attention.gru_rel_pos_const" for layer in layers}
+        names.add("encoder.layers.0.attention.rel_attn_embed.weight")
+    modules += [f"{layer}.{part}" for layer in layers for part in parts]
+    return names | {f"{module}.{kind}" for module in modules for kind in ("weight", "bias")}
+
+
 def _load(upstream: Upstream) -> Any:
+    import transformers
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     folder = checkpoints.fetch(upstream.source, upstream.revision)

@@ -1,5 +1,7 @@
 """A transformers checkpoint's tensors, read without transformers."""
 
+import pkgutil
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,13 +11,19 @@ from torch import Tensor
 
 from trainables.errors import InputError, refuse
 from trainables.features import checkpoints
-from trainables.features.upstreams import Upstream
+from trainables.features.upstreams import MODEL_TYPES, Upstream
 
 
 def read_weights(upstream: Upstream) -> dict[str, Tensor]:
-    """Safetensors files are mapped, so a tensor that is not used is not read."""
+    """Files are mapped where their format allows, so a tensor that is not used is not read."""
     files = [file for file in checkpoints.files(upstream.source, upstream.revision) if file.suffix != ".json"]
     return {name: tensor for file in files for name, tensor in _read(file).items()}
+
+
+def check_weights(upstream: Upstream) -> None:
+    """Refuse a transformers checkpoint that lacks a tensor. Nothing is downloaded."""
+    if upstream.family in MODEL_TYPES and checkpoints.is_at_hand(upstream.source, upstream.revision):
+        pkgutil.resolve_name(MODEL_TYPES[upstream.family]).require_weights(upstream)
 
 
 def require_tensors(source: str | Path, missing: Iterable[str]) -> None:
@@ -27,6 +35,6 @@ def _read(file: Path) -> dict[str, Tensor]:
     try:
         if file.suffix == ".safetensors":
             return load_file(file)
-        return torch.load(file, map_location="cpu", weights_only=True)
+        return torch.load(file, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(file))
     except Exception as error:  # Each weights format fails in its own way.
         raise InputError(f"{file}: cannot load the checkpoint ({type(error).__name__})") from None

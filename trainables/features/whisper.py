@@ -28,9 +28,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": functional.gelu, "
 class Whisper(TransformerExtractor):
     def __init__(self, upstream: Upstream, device: torch.device) -> None:
         self.device, self.pad = device, upstream.pad
-        self.encoder = _load(upstream).to(device)
+        self.encoder = _load(upstream, device)
         self.window = torch.hann_window(FOURIER_SAMPLES).to(device)
         self.mel_filters = _mel_filters(self.encoder.conv1.in_channels).to(device)
+
+    @staticmethod
+    def require_weights(upstream: Upstream) -> None:
+        _load(upstream, torch.device("meta"))
 
     def __call__(self, waves: list[Tensor]) -> list[Tensor]:
         states = super().__call__(list(padded(waves, PADDED_SAMPLES)) if self.pad else waves)
@@ -104,7 +108,7 @@ class _Encoder(nn.Module):
         return [*hidden, self.layer_norm(states)]
 
 
-def _load(upstream: Upstream) -> _Encoder:
+def _load(upstream: Upstream, device: torch.device) -> _Encoder:
     config = checkpoints.settings(checkpoints.fetch(upstream.source, upstream.revision) / checkpoints.CONFIG)
     config = {"activation_function": "gelu", "num_mel_bins": 80, "max_source_positions": 1500} | config
     if (activation := config["activation_function"]) not in ACTIVATIONS:
@@ -115,7 +119,7 @@ def _load(upstream: Upstream) -> _Encoder:
             encoder = _Encoder(upstream, config)
         require_tensors(upstream.source, encoder.state_dict().keys() - saved.keys())
         # Copied, as a mapped file could change, and may not align its tensors as the arithmetic prefers.
-        weights = {name: saved[name].to(torch.float32, copy=True) for name in encoder.state_dict()}
+        weights = {name: saved[name].to(device, torch.float32, copy=True) for name in encoder.state_dict()}
         encoder.load_state_dict(weights, assign=True)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{upstream.source}: cannot load the checkpoint ({error})") from None
