@@ -1,6 +1,7 @@
 """The `sergrid` command. Each command imports what it needs, so that `--help` answers at once."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -42,6 +43,13 @@ def _status(results: "pd.DataFrame") -> int:
     return RUNS_FAILED if (results["status"] == "failed").any() else 0
 
 
+def _write_data(text: str) -> None:
+    """For another program to read, so in UTF-8 whatever the terminal's encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # A file's name may be any bytes.
+    sys.stdout.write(text)
+
+
 def _run(arguments: argparse.Namespace) -> int:
     return _status(grid.run(arguments.study, arguments.out, address=arguments.address, **_changes(arguments)))
 
@@ -64,7 +72,7 @@ def _init(arguments: argparse.Namespace) -> int:
 def _schema(_: argparse.Namespace) -> int:
     from grid.schema import schema_text
 
-    sys.stdout.write(schema_text())
+    _write_data(schema_text())
     return 0
 
 
@@ -119,7 +127,7 @@ def _predict(arguments: argparse.Namespace) -> int:
     from analysis.tables import csv_text
 
     options = {key: getattr(arguments, key) for key in ("speaker", "speaker_table", "device")}
-    sys.stdout.write(csv_text(grid.predict(arguments.folder, arguments.audio, **options)))
+    _write_data(csv_text(grid.predict(arguments.folder, arguments.audio, **options)))
     return 0
 
 
