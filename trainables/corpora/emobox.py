@@ -13,7 +13,8 @@ from trainables.corpora.listings import Entry, listed_clips
 from trainables.errors import InputError
 
 LABEL_MAP = "label_map.json"
-FOLD_FILE = re.compile(r".*_(?P<side>train|valid|test)_fold_(?P<fold>\d+)\.jsonl")
+LABEL_MAPS = (LABEL_MAP, "label_dict.json")
+FOLD_FILE = re.compile(r".*_(?P<side>train|valid|test)(?P<set>\d*)_fold_?(?P<fold>\d+)\.jsonl")
 
 
 def read(path: Path, audio: Path | None = None) -> Found:
@@ -22,7 +23,7 @@ def read(path: Path, audio: Path | None = None) -> Found:
     if len(manifests) != 1:
         raise InputError(f"expected one manifest in {path}, as in EmoBox's data/emodb/emodb.jsonl")
     folder = manifests[0].absolute().parent
-    labels, parts = _labels(folder / LABEL_MAP), _parts(folder)
+    labels, parts = _labels(label_map(folder)), _parts(folder)
     entries = [
         replace(
             entry, label=labels.get(entry.label, entry.label), part=parts.get((entry.path, entry.span), "")
@@ -32,16 +33,22 @@ def read(path: Path, audio: Path | None = None) -> Found:
     return listed_clips(manifests[0], entries, folder.parent.parent, audio)
 
 
+def label_map(folder: Path) -> Path | None:
+    return next((folder / name for name in LABEL_MAPS if (folder / name).is_file()), None)
+
+
 def _entry(place: str, record: Any) -> list[Entry]:
     if record.get("type", "raw") != "raw":
         raise ValueError("it names features, not audio")
     cut = span(record["start_time"], record["end_time"]) if record.get("end_time") is not None else None
+    if "wav" not in record and "audio" in record:  # As in some of the folds' files.
+        return [Entry(place, text(record["audio"]), text(record.get("label")), span=cut)]
     return [Entry(place, text(record["wav"]), text(record.get("emo")), span=cut)]
 
 
-def _labels(file: Path) -> dict[str, str]:
+def _labels(file: Path | None) -> dict[str, str]:
     try:
-        given = json.loads(file.read_bytes()) if file.is_file() else {}
+        given = json.loads(file.read_bytes()) if file else {}
         return {text(code): text(label) for code, label in given.items()}
     except (ValueError, AttributeError, RecursionError):
         raise InputError(f'{file}: expected a JSON object like {{"ang": "Angry"}}') from None
@@ -49,12 +56,16 @@ def _labels(file: Path) -> dict[str, str]:
 
 def _parts(folder: Path) -> dict[object, str]:
     """The sides of a lone fold, or each clip's fold if the folds are a plain cross-validation."""
+    # Of `_fold1` and `_fold_1` side by side, the second counts: that is EmoBox's usual spelling.
+    files = {
+        name.group("fold", "side", "set"): file
+        for file in sorted(folder.glob("fold_*/[!.]*.jsonl"))
+        if (name := FOLD_FILE.fullmatch(file.name))
+    }
     folds: dict[str, dict[str, set[object]]] = defaultdict(dict)
-    for file in sorted(folder.glob("fold_*/[!.]*.jsonl")):
-        if name := FOLD_FILE.fullmatch(file.name):
-            folds[name["fold"]][name["side"]] = {
-                (each.path, each.span) for each in read_records(file, _entry)
-            }
+    for (fold, side, _), file in files.items():
+        listed = {(each.path, each.span) for each in read_records(file, _entry)}
+        folds[fold].setdefault(side, set()).update(listed)
     if len(folds) == 1:
         [groups] = folds.values()
     else:
