@@ -14,7 +14,7 @@ from trainables.corpora.splits import SIDES
 from trainables.errors import InputError
 
 FIELDS = {"label": "emotion", "speaker": "speaker"}
-WHOLE_WITHIN_SECONDS = 0.001
+SAME_WITHIN_SECONDS = 0.001
 
 
 def manifests(path: Path) -> list[Path]:
@@ -45,19 +45,45 @@ def _entries(
     recordings: dict[str, Any], fields: Mapping[str, str | None], part: str, place: str, record: Any
 ) -> Iterator[Entry]:
     if "recording_id" in record:
-        recording, offset, supervisions = recordings[text(record["recording_id"])], 0, [record]
+        recording, supervisions = recordings[text(record["recording_id"])], [_flat(record)]
     elif "recording" in record:
-        recording, offset = record["recording"], record["start"]
-        supervisions = record.get("supervisions") or [record | {"start": 0}]
+        recording, supervisions = record["recording"], _within(_flat(record), fields)
     else:
         raise ValueError("expected a supervision, or a cut of one recording")
     for each in supervisions:
         path, channel = _source(recording, each.get("channel", 0))
-        start, end = span(offset + each["start"], offset + each["start"] + each["duration"])
-        whole = not start and end > recording["duration"] - WHOLE_WITHIN_SECONDS
-        said = each | (each.get("custom") or {})
-        label, speaker, side = (text(said.get(fields.get(role))) for role in ("label", "speaker", "split"))
+        start, end = span(each["start"], each["start"] + each["duration"])
+        whole = not start and end > recording["duration"] - SAME_WITHIN_SECONDS
+        label, speaker, side = (text(each.get(fields.get(role))) for role in ("label", "speaker", "split"))
         yield Entry(place, path, label, speaker, side or part, None if whole else (start, end), channel)
+
+
+def _flat(record: Any) -> Any:
+    """Its own fields and its `custom` ones, less those that are empty."""
+    said = record | (record.get("custom") or {}) | {key: record[key] for key in ("start", "duration")}
+    return {key: value for key, value in said.items() if value not in (None, "")}
+
+
+def _within(cut: Any, fields: Mapping[str, str | None]) -> list[Any]:
+    """A cut's clips, as supervisions timed from the recording's start. What they leave unsaid, it says."""
+    inside, overhanging = [], []
+    for each in map(_flat, cut.get("supervisions", ())):
+        start, end = max(each["start"], 0), min(each["start"] + each["duration"], cut["duration"])
+        clipped = each | {"start": cut["start"] + start, "duration": end - start}
+        if end - start > each["duration"] - SAME_WITHIN_SECONDS:
+            inside.append(clipped)
+        elif end - start > SAME_WITHIN_SECONDS:
+            overhanging.append(clipped)
+    # A cut that was trimmed to one supervision keeps those that overlap it, which have cuts of their own.
+    trimmed = any(each["duration"] > cut["duration"] - SAME_WITHIN_SECONDS for each in inside)
+    supervisions = inside if trimmed else inside + overhanging
+    label, speaker = fields["label"], fields["speaker"]
+    if not supervisions:
+        return [cut]
+    if label in cut and not any(label in each for each in supervisions):
+        speakers = {text(each.get(speaker)) for each in supervisions}
+        return [supervisions[0] | {speaker: speakers.pop() if len(speakers) == 1 else ""} | cut]
+    return [cut | each for each in supervisions]
 
 
 def _source(recording: Any, channels: int | list[int]) -> tuple[str, int | None]:
