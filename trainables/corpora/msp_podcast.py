@@ -9,7 +9,8 @@ from trainables.corpora.files import find_audio, find_labels
 from trainables.corpora.label_files import one_of, read_columns
 from trainables.corpora.splits import Split
 
-NAME = re.compile(r"MSP-PODCAST_(?P<podcast>\d+)(?:_\d+)+")
+# Since release 1.11, the clips of Test3 hide their podcast and have no label lines.
+NAME = re.compile(r"MSP-PODCAST_(?P<podcast>\d+|test\d+)(?:_\d+)+")
 LABELS = {
     "N": "neutral",
     "H": "happy",
