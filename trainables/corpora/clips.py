@@ -1,13 +1,13 @@
 """What readers return, and how they pair audio with its labels."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from trainables.audio import Sound
-from trainables.corpora.files import find_audio
+from trainables.corpora.files import find_audio, plain_stem
 from trainables.errors import refuse
 
 T = TypeVar("T")
@@ -41,7 +41,12 @@ def clip_at(root: Path, file: Path, label: str, speaker: str, part: str = "") ->
 
 
 def read_named(
-    root: Path, pattern: str, labels: Mapping[str, str], example: str, misnamed: Mapping[str, str] = {}
+    root: Path,
+    pattern: str,
+    labels: Mapping[str, str],
+    example: str,
+    misnamed: Mapping[str, str] = {},
+    stem_of: Callable[[Path], str] = plain_stem,
 ) -> dict[str, Clip]:
     """By stem, the clips of a corpus whose file names give the groups `speaker` and `label` of `pattern`."""
     name = re.compile(pattern)
@@ -50,8 +55,17 @@ def read_named(
         match = name.fullmatch(stem)
         return (labels[match["label"]], match["speaker"]) if match and match["label"] in labels else None
 
-    files = find_audio(root, parsed, example, misnamed)
+    files = find_audio(root, parsed, example, misnamed, stem_of)
     return {stem: clip_at(root, file, *said) for stem, (file, said) in files.items()}
+
+
+def only_of(speakers: Sequence[str], clips: Collection[Clip]) -> Found:
+    """The clips, unless some are of other speakers: another corpus may well be named in the same way."""
+    refuse(
+        f"clips are not of the corpus's speakers ({', '.join(speakers)}); move them, or use another reader",
+        [each.clip for each in clips if each.speaker not in speakers],
+    )
+    return list(clips)
 
 
 def by_stem(lines: Iterable[tuple[str, T]]) -> dict[str, T]:

@@ -1,7 +1,8 @@
 """Finding a corpus's files. They are looked for at any depth, since corpora get nested."""
 
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,18 +48,33 @@ def recordings_under(root: Path) -> list[Path]:
     return [file for file in files if not any(part.startswith(".") for part in file.parts[depth:])]
 
 
+def nearest_folder(root: Path, file: Path, words: Container[str]) -> str:
+    """Which of the lower-case `words` is last in the names of the file's folders below `root`, if any."""
+    folders = " ".join(file.parts[len(root.parts) : -1]).lower()
+    return next((word for word in reversed(re.findall("[a-z]+", folders)) if word in words), "")
+
+
+def plain_stem(file: Path) -> str:
+    return file.stem
+
+
 def find_audio(
-    root: Path, parse: Callable[[str], T | None], example: str, misnamed: Mapping[str, str] = {}
+    root: Path,
+    parse: Callable[[str], T | None],
+    example: str,
+    misnamed: Mapping[str, str] = {},
+    stem_of: Callable[[Path], str] = plain_stem,
 ) -> dict[str, tuple[Path, T]]:
     """By stem, each audio file whose stem `parse` makes sense of, and that sense.
 
     Stems are matched, since corpora get transcoded. Of one stem in several formats the lossless one
-    is taken; a mirror's identical copy counts once.
+    is taken; a mirror's identical copy counts once. Where stems repeat from folder to folder, `stem_of`
+    adds what tells them apart.
     """
     found: dict[str, tuple[Path, T]] = {}
     strays, conflicts = [], []
     for file in sorted(files_under(root, SUFFIXES), key=lambda file: SUFFIXES.index(file.suffix.lower())):
-        stem = misnamed.get(file.stem, file.stem)
+        stem = misnamed.get(file.stem) or stem_of(file)
         if (sense := parse(stem)) is None:
             strays.append(file)
         elif stem not in found:
@@ -77,12 +93,18 @@ def find_audio(
     return dict(sorted(found.items(), key=lambda entry: str(entry[1][0])))
 
 
-def find_labels(root: Path, *spellings: str) -> Path:
-    """The one label file that has any of these names."""
+def find_label_copies(root: Path, *spellings: str) -> list[Path]:
+    """The label files that have any of these names. There is at least one."""
     names = tuple(spelling.lower() for spelling in spellings)
     files = [file for file in files_under(root, names) if file.name.lower() in names]
     if not files:
         raise InputError(f"no label file {' or '.join(spellings)} under {root}")
+    return files
+
+
+def find_labels(root: Path, *spellings: str) -> Path:
+    """The one label file that has any of these names."""
+    files = find_label_copies(root, *spellings)
     if len(set(map(file_digest, files))) > 1:
         refuse("label files differ; point `path` at one copy", list(map(str, files)))
     return files[0]
