@@ -3,6 +3,7 @@
 Each builder fills a folder and returns it. A clip is a noisy tone whose pitch gives its emotion away.
 """
 
+import shutil
 import zlib
 from itertools import product
 
@@ -20,6 +21,7 @@ PITCH = {
 }
 FOUR = ["neutral", "happy", "angry", "sad"]
 SECONDS = 0.4
+MELD_FOLDERS = {"train": "train_splits", "dev": "dev_splits_complete", "test": "output_repeated_splits_test"}
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 12844\n"
 
 
@@ -72,9 +74,9 @@ def nemo(root):
 
 
 def banglaser(root):
-    codes = dict(zip(["05", "01", "03", "02"], FOUR, strict=True)) | {"04": "surprise"}
+    codes = dict(zip(["05-01", "01-01", "03-02", "02-01"], FOUR, strict=True)) | {"04-02": "surprise"}
     for actor, code in product(range(1, 6), codes):
-        write_clip(root / f"Actor 0{actor}/03-01-{code}-01-02-03-0{actor}.wav", codes[code], 44100)
+        write_clip(root / f"Actor 0{actor}/03-01-{code}-02-03-0{actor}.wav", codes[code], 44100)
     return root
 
 
@@ -104,6 +106,67 @@ def crema_d(root):
     # As after a `git lfs pull` of the WAV files alone.
     write_lines(root / "AudioMP3/1040_ITH_SAD_XX.mp3", [POINTER.format("0" * 64)])
     write_lines(root / "VideoDemographics.csv", ['"ActorID","Age","Sex","Race","Ethnicity"'])
+    return root
+
+
+def tess(root):
+    folders = {"OAF_sad": "OAF_Sad", "OAF_ps": "OAF_Pleasant_surprise", "YAF_ps": "YAF_pleasant_surprised"}
+    for speaker, emotion, word in product(["OAF", "YAF"], PITCH, ["bite", "kite"]):
+        code = emotion.replace("surprise", "ps")
+        folder = folders.get(f"{speaker}_{code}", f"{speaker}_{code}")
+        write_clip(root / folder / f"{speaker}_{word}_{code}.wav", emotion, 24414)
+    (root / "OAF_neutral/OAF_bite_neutral.wav").rename(root / "OAF_neutral/OA_bite_neutral.wav")
+    for folder in list(root.glob("?AF_*")):
+        shutil.copytree(folder, root / "TESS Toronto emotional speech set data" / folder.name)
+    return root
+
+
+def savee(root):
+    codes = dict(zip(["n", "h", "a", "sa", "su", "d", "f"], PITCH, strict=True))
+    for speaker, code in product(["DC", "JE", "JK", "KL"], codes):
+        write_wave(
+            root / f"AudioData/{speaker}/{code}01.wav", tone(speaker + code, codes[code], 44100), 44100
+        )
+    write_lines(root / "AudioData/Info.txt", ["Four speakers."])
+    return root
+
+
+def esd(root):
+    emotions = ["neutral", "angry", "happy", "sad", "surprise"]
+    for speaker, (place, emotion) in product(["0001", "0010", "0011", "0020"], enumerate(emotions)):
+        for part, sentence in {"evaluation": 1, "test": 21, "train": 350}.items():
+            name = f"{speaker}_{350 * place + sentence:06}.wav"
+            write_clip(root / speaker / emotion.title() / part / name, emotion)
+        write_lines(root / speaker / f"{speaker}.txt", [f"{speaker}_000001\tA sentence.\tNeutral"])
+    return root
+
+
+def meld(root):
+    codes = dict(
+        zip(["neutral", "joy", "anger", "sadness", "surprise", "disgust", "fear"], PITCH, strict=True)
+    )
+    speakers = {
+        "train": ["Ada", "Bo", "Cy"],
+        "dev": ["Ada", "Bo\x92s Twin", "Man"],
+        "test": ["Bo", "Di", "All"],
+    }
+    header = "Sr No.,Utterance,Speaker,Emotion,Sentiment,Dialogue_ID,Utterance_ID,Season,Episode"
+    times = '"0:14:03,250","0:14:03,650"'
+    for part, folder in MELD_FOLDERS.items():
+        rows = {"train": [("Ada", "joy", 125, 3)], "dev": [("Ada", "fear", 110, 7)], "test": []}[part]
+        for (dialogue, speaker), (turn, code) in product(enumerate(speakers[part]), enumerate(codes)):
+            name = f"{folder}/dia{dialogue}_utt{turn}.wav"
+            add_fork(write_wave(root / name, tone(name, codes[code])))
+            rows.insert(7 * dialogue + turn, (speaker, code, dialogue, turn))
+        lines = [
+            f'{n},"Well, it\x92s late.",{speaker},{code},neutral,{dialogue},{turn},2,11,{times}'
+            for n, (speaker, code, dialogue, turn) in enumerate(rows, 1)
+        ]
+        write_lines(root / f"{part}_sent_emo.csv", [f"{header},StartTime,EndTime", *lines], "\r\n")
+    (root / "train_splits/dia125_utt3.mp4").write_bytes(b"\x00\x00\x00 ftyp")
+    write_clip(root / "dev_splits_complete/dia9_utt9.wav", "")
+    wrongly_cut = write_clip(root / MELD_FOLDERS["test"] / "dia0_utt1.wav", "")
+    write_clip(wrongly_cut.with_stem("final_videos_testdia0_utt1"), "happy")
     return root
 
 
@@ -212,6 +275,10 @@ BUILDERS = {
         banglaser,
         musan,
         crema_d,
+        tess,
+        savee,
+        esd,
+        meld,
         iemocap,
         msp_improv,
         msp_podcast,

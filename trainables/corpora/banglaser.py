@@ -3,11 +3,18 @@
 from pathlib import Path
 
 from trainables.corpora.clips import Found, read_named
+from trainables.errors import InputError
 
 NAME = r"0[13]-01-(?P<label>\d\d)-\d\d-\d\d-\d\d-(?P<speaker>\d\d)"  # A few names start with 01.
 LABELS = {"01": "happy", "02": "sad", "03": "angry", "04": "surprise", "05": "neutral"}
+# An emotion and an intensity. BanglaSER has each emotion at one intensity, and RAVDESS most at both.
+ONLY_IN_RAVDESS = ("02-02", "03-01", "04-01", "05-02")
+MOST_MISNAMED = 0.25
 
 
 def read(root: Path) -> Found:
     """BanglaSER: Bangla, 34 speakers."""
-    return list(read_named(root, NAME, LABELS, example="Actor 01/03-01-05-01-02-01-01.wav").values())
+    clips = read_named(root, NAME, LABELS, example="Actor 01/03-01-05-01-02-01-01.wav")
+    if sum(stem[6:11] in ONLY_IN_RAVDESS for stem in clips) > MOST_MISNAMED * len(clips):
+        raise InputError(f"the clips under {root} have RAVDESS's intensities; use the `ravdess` reader")
+    return list(clips.values())
