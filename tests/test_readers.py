@@ -17,6 +17,10 @@ from trainables.storage import file_digest
 # Clips, speakers and dropped clips.
 SIZES = {
     "crema-d": (61, 5, 1),
+    "tess": (28, 2, 0),
+    "savee": (28, 4, 0),
+    "esd": (60, 4, 0),
+    "meld": (63, 6, 3),
     "iemocap": (70, 10, 0),
     "msp-improv": (60, 12, 0),
     "msp-podcast": (66, 10, 1),
@@ -24,6 +28,7 @@ SIZES = {
     "jtes": (60, 5, 0),
 }
 LABEL_FILES = {
+    "meld": "dev_sent_emo.csv",
     "iemocap": "Session1/dialog/EmoEvaluation/Ses01F_impro05a.txt",
     "msp-improv": "Evaluation.txt",
     "msp-podcast": "Labels/labels_concensus.csv",
@@ -104,6 +109,7 @@ def test_audio_and_label_lines_that_lack_each_other_are_counted(name, old, new, 
         ("msp-podcast", ",N,", ",Q,", "row 2: EmoClass is 'Q'"),
         ("msp-podcast", ",Female,Train\n", "\n", "row 2: Split_Set is ''"),
         ("msp-podcast", "SpkrID", "Speaker", "unknown column 'SpkrID'"),
+        ("meld", ",joy,", ",glee,", "row 3: Emotion is 'glee'"),
         ("cmu-mosei", "-0.31", "soon", "row 2: start is 'soon'"),
         ("cmu-mosei", "900001", '"900001', "a quoted cell is not closed"),
     ],
