@@ -3,12 +3,16 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import socket
+import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import Mock, patch
@@ -25,6 +29,7 @@ from trainables.features.cache import cache_root
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Under `uv run`, Ray would build a second environment.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # It takes SIGTERM for a crash, and dumps the native stack.
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",  # Also how soon Train notices that a worker is done.
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # This and the next each start a process.
@@ -69,14 +74,36 @@ def connected(study: Study, address: str | None) -> Iterator[Path]:
             forget_token = ray._raylet.AuthenticationTokenLoader.instance().reset_cache
             forget_token()
             stack.callback(forget_token)
+            on_sigterm = signal.getsignal(signal.SIGTERM)
+            stack.callback(_handle_sigterm, on_sigterm)
             stack.callback(ray.shutdown, wait_for_processes=True)
             # Workers import from the folder that Ray starts in, where a user's analysis.py would hide ours.
-            with terminal.waiting("Starting Ray"), chdir(scratch):
+            with terminal.waiting("Starting Ray"), chdir(scratch), _sigterm_taken_back(on_sigterm):
                 if address is None:
                     _start_private(study, scratch, stack)
                 else:
                     _join(address)
         yield scratch
+
+
+@contextmanager
+def _sigterm_taken_back(handler: Any) -> Iterator[None]:
+    """`ray.init` installs a handler of its own, which exits."""
+    try:
+        try:
+            yield
+        finally:
+            # The default action would leave no time to stop Ray.
+            _handle_sigterm(signal.default_int_handler if handler == signal.SIG_DFL else handler)
+    except SystemExit:
+        signal.raise_signal(signal.SIGTERM)
+        raise
+
+
+def _handle_sigterm(handler: Any) -> None:
+    """Python can do so only in the main thread, and not with a handler that was installed from C."""
+    if handler is not None and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -120,8 +147,12 @@ def _start_private(study: Study, home: Path, stack: ExitStack) -> None:
     }
     # Each takes a second to start, to show logs, scale a cluster or report usage. Nor are metrics gathered.
     unused: dict[str, Any] = {f"start_{name}": Mock() for name in ("api_server", "monitor", "log_monitor")}
+    # `timeout` and shells signal a whole process group, and the driver would wait a minute for a Ray that
+    # died with it. Only Linux ends Ray after a killed driver without the help of that group.
+    apart = partial(ray._private.services.ConsolePopen, process_group=0 if sys.platform == "linux" else None)
     with (
         patch.dict(os.environ, inherited),
+        patch.object(ray._private.services, "ConsolePopen", apart),
         patch.multiple(ray._private.node.Node, **unused),
         patch.object(ray._private.utils, "get_dashboard_dependency_error", ImportError),
     ):
