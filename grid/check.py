@@ -11,6 +11,7 @@ from grid.study import Study
 from trainables.errors import Problems
 from trainables.features.cache import cache_root
 from trainables.features.weights import check_weights
+from trainables.writable import require_writable_cache
 
 LISTED_SPEAKERS = 100
 LISTED_LABELS = 12
@@ -23,6 +24,9 @@ def check(study: Study) -> None:
     needed = needed_clips(plan.cells)
     missing = uncached(needed)
     extracted = [features for features, clips in missing.items() if clips]
+    if not study.storage:  # With one, other machines may do all the writing.
+        for features in extracted:
+            require_writable_cache(features.folder)
     problems = Problems()
     for upstream in dict.fromkeys(features.upstream for features in extracted):
         with problems.gathered():

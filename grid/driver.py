@@ -14,7 +14,7 @@ from grid import terminal
 from grid.data import write_dropped
 from grid.folder import STUDY, StudyFolder
 from grid.ledger import Ledger, Outcome
-from grid.needs import missing_shards
+from grid.needs import missing_shards, needed_clips, uncached
 from grid.plan import make_plan
 from grid.records import embedding_map, predictions
 from grid.runtime.cluster import job_address, require_device
@@ -30,6 +30,7 @@ from trainables.features import checkpoints
 from trainables.features.extract import Shard
 from trainables.features.weights import check_weights
 from trainables.storage import atomic
+from trainables.writable import require_writable_cache
 
 
 def run_study(study: Study, out: str | PathLike[str] | None, address: str | None) -> pd.DataFrame:
@@ -51,6 +52,10 @@ def run_study(study: Study, out: str | PathLike[str] | None, address: str | None
             stored.restore()
         ledger = Ledger(plan, folder)
         unfinished = ledger.unfinished_cells()
+        if not (stored and address):  # Then each node fills a cache of its own.
+            for features, clips in uncached(needed_clips(unfinished)).items():
+                if clips:
+                    require_writable_cache(features.folder)
         shards = missing_shards(plan, unfinished, stored.cache if stored else None)
         _fetch_weights(shards, stored)
         terminal.show_plan(plan)

@@ -1,17 +1,37 @@
+import io
+import os
+import shutil
+import signal
+import site
 import socket
+import subprocess
+import sys
 import threading
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import pandas as pd
+import psutil
 import pytest
+import torch
 
+import grid
 from grid.cli import main
+from grid.needs import missing_shards
+from grid.plan import make_plan
+from grid.runtime.cluster import connected
+from grid.study_file import load_study
+from tests.servers import kill_tree, until
 from tests.support import (
+    SERGRID,
     assert_refused,
     imports_of,
     predictions,
     sergrid,
     write_study,
 )
+from trainables.features.extract import extract
 
 
 def test_help_imports_nothing_heavy():
@@ -114,3 +134,120 @@ def test_narrowing_needs_nothing_that_it_leaves_out(study, tmp_path, in_process)
 def test_narrowing_to_what_the_study_lacks(option, names, words, capsys):
     assert main(["check", "open-benchmark", option, names]) == 2
     assert words in capsys.readouterr().err
+
+
+def test_data_on_standard_output_is_utf_8(monkeypatch):
+    table = pd.DataFrame(
+        {"clip": pd.Series(["caf\udce9.wav"], dtype=object), "predicted": "生气", "p_生气": 1}
+    )
+    monkeypatch.setattr(grid, "predict", lambda *_, **__: table)
+    monkeypatch.setattr("grid.schema.schema_text", lambda: "η")
+    for command, expected in (
+        (["predict", "export", "audio"], "clip,predicted,p_生气\ncaf\\udce9.wav,生气,1\n"),
+        (["schema"], "η"),
+    ):
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+        assert main(command) == 0
+        assert sys.stdout.buffer.getvalue().decode() == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere Ray shares the command's process group")
+def test_sigterm_to_the_process_group_is_as_ctrl_c(study, tmp_path):
+    study |= {"methods": {"probe": {"steps": 1_000_000}}, "workers": 1}
+    command, seen = [*SERGRID, "run", write_study(study, tmp_path / "s.yaml")], set()
+    with (tmp_path / "log").open("w") as log:
+        driver = psutil.Popen(command, cwd=tmp_path, stdout=log, stderr=log, process_group=0)
+
+    def has_a_worker():
+        with suppress(psutil.Error):
+            seen.update(children := driver.children(recursive=True))
+            return any(
+                name in " ".join(c.cmdline()) for c in children for name in ("Extractor", "ray::Board")
+            )
+
+    try:
+        until(lambda: driver.poll() is not None or has_a_worker())
+        os.killpg(driver.pid, signal.SIGTERM)
+        status = driver.wait(120)
+    finally:
+        kill_tree(driver)
+    shown = (tmp_path / "log").read_text()
+    assert status == 130 and shown.splitlines()[-1].startswith("sergrid: stopped"), shown
+    assert "SIGTERM" not in shown and "Traceback" not in shown
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(seen, timeout=10)[1])
+
+
+@pytest.fixture
+def stand_in_ray(monkeypatch):
+    """It starts nothing, but treats the handler of SIGTERM as Ray does."""
+    import ray
+
+    former = signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(ray, "init", lambda **_: signal.signal(signal.SIGTERM, lambda *_: sys.exit(1)))
+    monkeypatch.setattr(ray, "shutdown", lambda **_: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    yield ray
+    signal.signal(signal.SIGTERM, former)
+
+
+@pytest.mark.parametrize("address", [None, "auto"])
+@pytest.mark.parametrize("own", [signal.SIG_DFL, signal.SIG_IGN, print])
+def test_a_caller_keeps_its_handler_of_sigterm(study, stand_in_ray, address, own):
+    signal.signal(signal.SIGTERM, own)
+    with connected(load_study(study), address):
+        assert signal.getsignal(signal.SIGTERM) == (own or signal.default_int_handler)
+    assert signal.getsignal(signal.SIGTERM) == own
+
+
+def test_sigterm_while_ray_starts(study, stand_in_ray, monkeypatch):
+    init = stand_in_ray.init
+    monkeypatch.setattr(stand_in_ray, "init", lambda **_: (init(), signal.raise_signal(signal.SIGTERM)))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), connected(load_study(study), None):
+        pytest.fail("it went on")
+
+
+@contextmanager
+def closed(home, mode):
+    """Yields a function that runs a command with this home, under permissions that bind root as well."""
+    bound = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    if bound and (not shutil.which("setpriv") or subprocess.run([*bound, "true"]).returncode):
+        pytest.skip("root needs setpriv to give up its rights")
+    environment = {k: v for k, v in os.environ.items() if k not in ("SERGRID_CACHE", "XDG_CACHE_HOME")}
+    environment |= {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    folders = [*filter(Path.is_dir, home.rglob("*")), home]
+    for folder in folders:
+        folder.chmod(mode)
+    try:
+        yield lambda *command: subprocess.run(
+            [*bound, *command], cwd=home.parent, env=environment, capture_output=True, text=True, timeout=600
+        )
+    finally:
+        for folder in reversed(folders):
+            folder.chmod(0o755)
+
+
+# `sergrid run`, up to where it would start Ray.
+UNTIL_RAY = [
+    sys.executable,
+    "-c",
+    "import os, grid.__main__, grid.driver; "
+    "grid.driver.compute = lambda *_: os._exit(99); grid.__main__.start()",
+]
+
+
+@pytest.mark.parametrize(("command", "mode"), [("run", 0o555), ("check", 0o000)])
+def test_a_home_that_cannot_hold_the_cache(study, tmp_path, command, mode):
+    (home := tmp_path / "home").mkdir()
+    with closed(home, mode) as start:
+        done = start(*UNTIL_RAY, command, write_study(study, tmp_path / "s.yaml"))
+    assert_refused(done, str(home / ".cache/sergrid"), "SERGRID_CACHE")
+
+
+def test_a_read_only_cache_that_holds_everything_serves(study, tmp_path, monkeypatch):
+    monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "home/.cache/sergrid"))
+    plan = make_plan(load_study(study))
+    for shard in missing_shards(plan, plan.cells):
+        extract(shard, torch.device("cpu"))
+    with closed(tmp_path / "home", 0o555) as start:
+        done = start(*UNTIL_RAY, "run", write_study(study, tmp_path / "s.yaml"))
+    assert done.returncode == 99, done.stderr

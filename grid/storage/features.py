@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -76,7 +77,8 @@ class SharedCache:
     def note_cost(self, features: Features) -> None:
         """The report reads the cost from this machine's cache, which may have none of the shards."""
         if cost := total_cost(header.metadata for header in self._headers(features).values()):
-            features.add({}, cost)
+            with suppress(OSError):  # A read-only cache only costs the report that figure.
+                features.add({}, cost)
 
     def put_model(self, upstream: Upstream) -> None:
         """Workers then need neither the hub, nor a token for it, nor the user's folder."""

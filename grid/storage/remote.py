@@ -14,6 +14,7 @@ from pyarrow import ArrowException, fs
 
 from trainables.errors import InputError
 from trainables.storage import atomic, fingerprint
+from trainables.writable import require_writable_cache
 
 T = TypeVar("T")
 TRANSFERS = 16
@@ -104,7 +105,7 @@ class Remote:
         at_once(lambda n: (self / n).put(folder / n), [n for n in here if here[n] > there.get(n, -1)])
 
     def mirrored(self, under: Path) -> Path:
-        """An up-to-date copy. A file, such as a table of clips, comes with the rest of its folder."""
+        """An up-to-date copy in the cache. A file, such as a table of clips, comes with its whole folder."""
         if self.is_file():
             return (self / "..").mirrored(under) / self.name
         folder, there = under / fingerprint(self._system.type_name, self._path) / self.name, self.listing()
@@ -117,6 +118,7 @@ class Remote:
         def refresh(name: str) -> None:
             info = there[name]
             if name not in here or (here[name].size, here[name].mtime) != (info.size, info.mtime):
+                require_writable_cache(folder)
                 (self / name).get(folder / name)
                 os.utime(folder / name, ns=(info.mtime_ns, info.mtime_ns))
 

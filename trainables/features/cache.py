@@ -148,6 +148,8 @@ class Features:
         return path
 
     def shards(self) -> Iterator[TensorFile]:
+        if not os.path.isdir(self.folder):  # noqa: PTH112 (Path.is_dir fails under a folder closed to us.)
+            return
         for path in sorted(self.folder.glob("*.safetensors")):
             with suppress(SafetensorError):  # A torn copy holds nothing, so its clips are extracted again.
                 yield TensorFile(path, "pt")
