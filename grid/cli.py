@@ -64,7 +64,9 @@ def _init(arguments: argparse.Namespace) -> int:
     from grid.first_study.guess import Hints
     from grid.first_study.write import write_first_study
 
-    hints = Hints(arguments.audio, arguments.label, arguments.speaker, arguments.no_speakers)
+    hints = Hints(
+        arguments.audio, arguments.label, arguments.speaker, arguments.no_speakers, arguments.reader
+    )
     write_first_study(arguments.path, arguments.out, arguments.target, hints)
     return 0
 
@@ -178,9 +180,12 @@ def _parser() -> argparse.ArgumentParser:
         "--out", type=Path, default=Path("study.yaml"), metavar="FILE", help="default: %(default)s"
     )
     init.add_argument("--audio", type=Path, metavar="DIR", help="the table's audio, if not in its folder")
-    init.add_argument("--label", metavar="COLUMN", help="default: found by its name or its cells")
+    init.add_argument(
+        "--reader", metavar="NAME", help="which published corpus it is; default: told by its files"
+    )
+    init.add_argument("--label", metavar="FIELD", help="a column, or the number of a field of the paths")
     voices = init.add_mutually_exclusive_group()
-    voices.add_argument("--speaker", metavar="COLUMN", help="default: found by its name, or in the paths")
+    voices.add_argument("--speaker", metavar="FIELD", help="likewise; init lists them where it cannot tell")
     voices.add_argument("--no-speakers", action="store_true", help="split at random; scores are optimistic")
 
     run = command("run", _run, "run, resume or extend a study, then report")

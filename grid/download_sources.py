@@ -57,6 +57,10 @@ OPEN = {
 MSP_LAB = "https://ecs.utdallas.edu/research/researchlabs/msp-lab"
 ON_REQUEST = {
     "banglaser": "Download BanglaSER (Das et al. 2022) from Mendeley Data",
+    "tess": "Download TESS (Pichora-Fuller & Dupuis 2020) from https://doi.org/10.5683/SP2/E8H2MF",
+    "savee": "Register for SAVEE at http://kahlan.eps.surrey.ac.uk/savee/",
+    "esd": "Download ESD (Zhou et al. 2021) from https://github.com/HLTSingapore/Emotional-Speech-Data",
+    "meld": "Download MELD's raw videos and tables (Poria et al. 2019) from https://github.com/declare-lab/MELD",
     "iemocap": "Ask for a licence at https://sail.usc.edu/iemocap/",
     "msp-improv": f"Ask for a licence at {MSP_LAB}/MSP-Improv.html",
     "msp-podcast": f"Ask for a licence at {MSP_LAB}/MSP-Podcast.html",

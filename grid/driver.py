@@ -13,10 +13,10 @@ from analysis.tracked import TrackedStudy, read_study
 from grid import terminal
 from grid.data import write_dropped
 from grid.folder import STUDY, StudyFolder
-from grid.ledger import Ledger, Outcome
+from grid.ledger import Ledger
 from grid.needs import missing_shards, needed_clips, uncached
 from grid.plan import make_plan
-from grid.records import embedding_map, predictions
+from grid.records import embedding_map, predictions, with_further_columns
 from grid.runtime.cluster import job_address, require_device
 from grid.runtime.compute import compute
 from grid.runtime.nodes import require_writable
@@ -68,7 +68,7 @@ def run_study(study: Study, out: str | PathLike[str] | None, address: str | None
             else:
                 terminal.say("All are finished already.", terminal.err)
         tracked = read_study(tracker.uri)
-        _write_tables(folder.path, tracked, list(ledger.outcomes()))
+        _write_tables(folder.path, tracked, ledger)
         comparison = tracked.comparison()
         write_report(comparison, folder.path / "report")
         if stored:
@@ -100,10 +100,12 @@ def _fetch_weights(shards: list[Shard], stored: StoredStudy | None) -> None:
                     stored.cache.put_model(upstream)
 
 
-def _write_tables(folder: Path, tracked: TrackedStudy, outcomes: list[Outcome]) -> None:
+def _write_tables(folder: Path, tracked: TrackedStudy, ledger: Ledger) -> None:
     for name, table in (("results.csv", tracked.results), ("trials.csv", tracked.trials)):
         with atomic(folder / name) as scratch:
             scratch.write_bytes(csv_text(table).encode())
-    for name, table in ((PREDICTIONS, predictions(outcomes)), (MAP_FILE, embedding_map(outcomes))):
+    outcomes = list(ledger.outcomes())
+    predicted = with_further_columns(predictions(outcomes), ledger.plan)
+    for name, table in ((PREDICTIONS, predicted), (MAP_FILE, embedding_map(outcomes))):
         with atomic(folder / name) as scratch:
             table.to_parquet(scratch, index=False)

@@ -12,6 +12,7 @@ from analysis.predictions import COLUMNS
 from analysis.scores import accuracies, macro_f1
 from grid.calibration import calibration
 from grid.ledger import Outcome
+from grid.plan import Plan
 from grid.selection import judge
 from grid.task_words import shares_words
 from trainables.calibration import sharpened
@@ -122,3 +123,17 @@ def predictions(outcomes: Iterable[Outcome]) -> pd.DataFrame:
             tables.append(pd.DataFrame(columns))
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
     return table.assign(**{name: table[name].mask(table[name] == "") for name in ("speaker", "label")})
+
+
+def with_further_columns(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    """Predictions with the other columns of their corpora's tables. A name that is taken gains `table_`."""
+    parts = []
+    for task in plan.tasks:
+        clips = plan.corpora[task.target].clips
+        further = pd.DataFrame(clips["further"].tolist(), index=clips["clip"], dtype="str")
+        parts.append(further.mask(further == ""))
+    further = pd.concat(parts, keys=[task.name for task in plan.tasks], names=["task", "clip"])
+    if further.columns.empty:
+        return table
+    names = {name: "table_" * (name in table or name.startswith(("p_", "table_"))) + name for name in further}
+    return table.join(further.rename(columns=names), on=["task", "clip"])

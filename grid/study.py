@@ -40,6 +40,7 @@ from grid.study_values import (
 from grid.task_spec import TaskSpec, one_per_target
 from search_spaces import SPACES
 from trainables.corpora import READERS
+from trainables.corpora.options import PATTERNS
 from trainables.corpora.table import Column
 from trainables.errors import InputError
 from trainables.features.upstreams import SHORT_NAMES
@@ -61,6 +62,7 @@ class CorpusSpec(Section):
     sheet: Name | None = None
     speaker_pattern: Pattern | None = None
     label_pattern: Pattern | None = None
+    split_pattern: Pattern | None = None
     label_map: dict[Name, Name] | None = None
     unlabelled: bool = False
     no_speakers: bool = False
@@ -84,7 +86,7 @@ class CorpusSpec(Section):
         reader = READERS[self.reader]
         strays = [key for each in READERS.values() for key in each.takes if key not in reader.takes]
         if not reader.is_general:
-            strays += ["speaker_pattern", "label_pattern", "no_speakers"]
+            strays += PATTERNS
         if stray := next((key for key in strays if getattr(self, key)), None):
             raise ValueError(f"the `{self.reader}` reader takes no `{stray}`")
         if self.no_speakers and self.speaker_pattern:

@@ -51,10 +51,13 @@ def source_clips(labels: list[str], corpus: Corpus) -> tuple[pd.DataFrame, str]:
     """Its clips, and the column whose groups a split keeps together."""
     clips = spelled_as(labels, corpus.clips)
     if corpus.options.no_speakers:
-        # Copies stay together, under a name that depends neither on their order nor on the decoder.
-        first_copies = clips.sort_values("digest").groupby("samples")["digest"].transform("first")
-        clips = clips.assign(recording=first_copies)
+        clips = _with_recordings(clips)
     return clips, _kept_together(corpus)
+
+
+def _with_recordings(clips: pd.DataFrame) -> pd.DataFrame:
+    """Copies stay together, under a name that depends neither on their order nor on the decoder."""
+    return clips.assign(recording=clips.sort_values("digest").groupby("samples")["digest"].transform("first"))
 
 
 def spelled_as(labels: list[str], clips: pd.DataFrame) -> pd.DataFrame:
@@ -90,5 +93,8 @@ def with_validation(sides: Sides, spec: TaskSpec, by: str) -> Sides:
     if sides.validation is not None:
         return sides
     # A clip of an unknown speaker could be a training speaker's.
-    _, validation = hold_out(sides.train[sides.train["speaker_known"]], spec.validation, by)
+    clips = sides.train[sides.train["speaker_known"]]
+    if spec.validation_by == "clip":
+        clips, by = _with_recordings(clips), "recording"
+    _, validation = hold_out(clips, spec.validation, by)
     return replace(sides, train=sides.train.drop(validation.index), validation=validation)

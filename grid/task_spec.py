@@ -64,6 +64,7 @@ class TaskSpec(Section):
     ) = None
     checked: Place | None = None
     validation: float = Field(0.2, gt=0, lt=1)
+    validation_by: Literal["speaker", "clip"] = "speaker"
     keep_other_emotions: bool = False
     noise: NoiseSpec | None = None
     shorten_to: Annotated[float, Field(ge=0.025, le=3600)] | None = None

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from grid.bandwidth import bandwidth_remarks, narrowband_share
 from grid.task_spec import TaskSpec
 from trainables.corpora import Corpus
 from trainables.corpora.noise import NoiseFolder
@@ -71,7 +72,7 @@ def against_the_paper(split: Split, sides: Sides, clips: pd.DataFrame, labels: l
 def transfer_remarks(
     spec: TaskSpec, source: pd.DataFrame, target: pd.DataFrame, test: pd.DataFrame
 ) -> list[str]:
-    remarks = []
+    remarks = bandwidth_remarks(narrowband_share(source), narrowband_share(test), "the target's clips")
     if len(test) < len(target):
         remarks.append(
             "The target's other emotions stay in for adaptation, and are not scored."

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from analysis.scores import ClassCounts, count_classes
+from grid.bandwidth import narrowband_share
 from grid.checked import Checked, read_checked
 from grid.study import Study
 from grid.task_sources import (
@@ -60,6 +61,7 @@ class Task:
     noise: NoiseFolder | None = None
     checked: Checked | None = None
     tested_audio: frozenset[str] = frozenset()  # Hashes of the samples, before any noise.
+    narrowband: float = 0  # The share of such clips among the labelled ones.
     block: str = ""  # What the ranks count it as: the same for tasks whose test clips overlap.
 
     def predicted(self, fold: Fold, probabilities: np.ndarray) -> np.ndarray:
@@ -117,6 +119,8 @@ def build_task(
         parted = [(sides, source[folds_of_all == n]) for n, sides in enumerate(each)]
         words.append(f"{spec.folds} {'speaker-disjoint' if by == 'speaker' else 'random'} folds.")
     words += [no_speakers_remark(each, spec) for each in sources if corpora[each].options.no_speakers]
+    if spec.validation_by == "clip":
+        words.append("Validation clips are of the training speakers, so its probabilities are too confident.")
     if shares := spec.class_shares(labels):
         words.append(f"The tested classes' shares are stated to be {shares_words(labels, shares)}.")
     noise = noise_folder(spec.noise.path, tuple(spec.noise.kinds or ())) if spec.noise else None
@@ -142,7 +146,18 @@ def build_task(
     mismatched = spec.degraded or spec.target is not None
     tested = frozenset().union(*(sides.test["samples"].tolist() for sides, _ in parted))
     return Task(
-        name, spec.sources, spec.tested, labels, folds, summary, mismatched, protocol, noise, checked, tested
+        name,
+        spec.sources,
+        spec.tested,
+        labels,
+        folds,
+        summary,
+        mismatched,
+        protocol,
+        noise,
+        checked,
+        tested,
+        narrowband_share(labelled),
     )
 
 

@@ -7,6 +7,11 @@ from trainables import audio
 from trainables.errors import InputError
 
 
+def examined(sound):
+    [(_, heard)] = audio.examine([sound])
+    return heard
+
+
 def tone(rate, hertz=440):
     return 0.5 * np.sin(2 * np.pi * hertz * np.arange(rate) / rate)
 
@@ -27,7 +32,7 @@ def test_sound_above_8_khz_is_removed_not_folded_down(tmp_path):
 @pytest.mark.parametrize("samples", [0, 399])
 def test_a_clip_shorter_than_one_window_is_named(tmp_path, samples):
     with pytest.raises(InputError, match=r"short\.wav: too short"):
-        audio.duration(audio.Sound(str(write_noise(tmp_path / "short.wav", samples))))
+        audio.load(audio.Sound(str(write_noise(tmp_path / "short.wav", samples))))
 
 
 def test_one_window_is_enough(tmp_path):
@@ -52,7 +57,7 @@ def test_a_half_copied_file_is_refused(tmp_path, suffix):
 def test_a_span_is_that_part_of_the_file(tmp_path, suffix):
     path = str(write_noise(tmp_path / f"a.{suffix}", 32000))
     sound = audio.Sound(path, (1.25, 9.0))
-    assert audio.duration(sound) == 0.75
+    assert examined(sound).seconds == 0.75
     np.testing.assert_allclose(audio.load(sound), audio.load(audio.Sound(path))[20000:], atol=1e-4)
 
 
@@ -83,7 +88,7 @@ def test_a_whole_file_keeps_its_digest_and_each_span_has_its_own():
 def test_audio_as_people_have_it(tmp_path, name, form, subtype, rate, channels):
     soundfile.write(tmp_path / name, np.tile(tone(rate)[:, None], channels), rate, subtype, format=form)
     sound = audio.Sound(str(tmp_path / name))
-    assert audio.examine(sound).seconds == pytest.approx(1, abs=0.06)
+    assert examined(sound).seconds == pytest.approx(1, abs=0.06)
     assert np.abs(np.fft.rfft(audio.load(sound), 16000)).argmax() == 440
 
 
@@ -91,10 +96,10 @@ def test_a_lossless_copy_has_the_same_samples(tmp_path):
     original = write_noise(tmp_path / "a.wav")
     soundfile.write(tmp_path / "a.flac", *soundfile.read(original, dtype="int16"))
     files = [original, tmp_path / "a.flac", write_noise(tmp_path / "b.wav", seed=1)]
-    first, copy, other = (audio.examine(audio.Sound(str(file))) for file in files)
+    first, copy, other = (examined(audio.Sound(str(file))) for file in files)
     assert first == copy != other
 
 
-def test_a_clip_over_an_hour_is_refused_from_its_header(tmp_path):
+def test_a_clip_over_an_hour_is_refused(tmp_path):
     with pytest.raises(InputError, match="too long"):
-        audio.duration(audio.Sound(str(write_noise(tmp_path / "a.wav", 3601, rate=1))))
+        audio.load(audio.Sound(str(write_noise(tmp_path / "a.wav", 3601, rate=1))))

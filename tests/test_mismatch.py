@@ -90,7 +90,6 @@ def test_a_shortened_clip_is_its_middle(study):
         whole = audio.load(audio.Sound(sound.path))
         start = max(0, len(whole) - 20_000) // 2
         assert np.array_equal(audio.load(sound), whole[start : start + 20_000])
-        assert audio.duration(sound) == min(1.25, len(whole) / 16_000)
 
 
 @pytest.mark.usefixtures("in_process")

@@ -55,7 +55,7 @@ def spoil(tmp_path):
     soundfile.write(tmp_path / "silent.wav", np.full(800, 0.1), 16000)
     soundfile.write(tmp_path / "nan.wav", np.full(800, np.nan), 16000, subtype="FLOAT")
     (tmp_path / "stub.wav").write_text(miniatures.POINTER.format("0" * 64))
-    (tmp_path / "memo.m4a").write_text("no audio that libsndfile knows")
+    (tmp_path / "memo.m4a").write_text("no audio at all")
     (tmp_path / "folder.wav").mkdir()
     for samples in (0, 399, 400):
         write_noise(tmp_path / f"{samples}.wav", samples)
@@ -183,7 +183,7 @@ def test_a_second_plan_opens_no_audio_or_noise(own, tmp_path, monkeypatch):
     task = {"folds": 2, "noise": {"path": write_noise(tmp_path / "sounds/a.wav").parent, "snr_db": 0}}
     first = own(task=task)
     monkeypatch.delattr(memory, "file_digest")
-    monkeypatch.delattr(soundfile, "SoundFile")
+    monkeypatch.delattr("av.open")
     assert [cell.run(0).id for cell in own(task=task).cells] == [cell.run(0).id for cell in first.cells]
 
 
@@ -200,16 +200,16 @@ def test_other_audio_with_the_same_name_size_and_mtime_is_noticed(tmp_path):
 def test_a_file_that_has_just_changed_is_hashed_again(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "SETTLED_NANOSECONDS", 10**15)
     verdict(write_noise(tmp_path / "a.wav"), tmp_path)
-    [stored] = tmp_path.glob("audio-v1/*.json")
+    [stored] = tmp_path.glob("audio-v2/*.json")
     assert json.loads(stored.read_text())["files"] == {}
 
 
 @pytest.mark.parametrize(
-    "content", ['{"format": 1, "fil', "[]", '{"format": 1, "files": {"a": 1}}', '{"format": 2}']
+    "content", ['{"format": 2, "fil', "[]", '{"format": 2, "files": {"a": 1}}', '{"format": 3}']
 )
 def test_a_damaged_or_unwritable_memory_only_costs_time(tmp_path, content):
     file = write_noise(tmp_path / "a.wav")
     first = verdict(file, tmp_path)
-    [stored] = tmp_path.glob("audio-v1/*.json")
+    [stored] = tmp_path.glob("audio-v2/*.json")
     stored.write_text(content)
     assert verdict(file, tmp_path) == verdict(file, cache=file) == first

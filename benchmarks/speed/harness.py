@@ -31,7 +31,7 @@ class Measurement:
     sample: str = ""  # What was timed, if a time is scaled from a part of the work.
 
 
-def timed(work: Callable[[], T], device: torch.device | None = None) -> tuple[float, T]:
+def timed[T](work: Callable[[], T], device: torch.device | None = None) -> tuple[float, T]:
     """Wall seconds, with whatever a GPU still has queued, and the work's result."""
 
     def now() -> float:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from trainables import audio
+from trainables.audio.bandwidth import is_narrowband
 from trainables.corpora import read_clips
 from trainables.corpora.files import recordings_under
 from trainables.corpora.options import Options
@@ -28,6 +29,7 @@ class Clip(NamedTuple):
 class Checked(NamedTuple):
     path: str
     seconds: float
+    narrowband: bool
     kept: np.ndarray | None
 
     def wave(self) -> np.ndarray:
@@ -66,13 +68,12 @@ def check_audio(clips: Sequence[Clip]) -> list[Checked]:
         if not Path(clip.path).is_file():
             return f"{clip.path}: no such file"
         try:
-            wave = audio.load(sound := audio.Sound(clip.path))
-            audio.require_audible(sound, wave)
+            wave = audio.load(audio.Sound(clip.path))
         except InputError as error:
             return str(error)
         except UnicodeEncodeError:
             return f"{clip.path!a}: its name is not valid text"
-        return wave
+        return f"{clip.path}: silent" if audio.is_silent(wave) else wave
 
     checked, faults, total = [], [], 0.0
     with ThreadPoolExecutor(DECODING_THREADS) as threads:
@@ -81,7 +82,10 @@ def check_audio(clips: Sequence[Clip]) -> list[Checked]:
                 faults.append(outcome)
             else:
                 total += (seconds := len(outcome) / audio.SAMPLE_RATE)
-                checked.append(Checked(clip.path, seconds, outcome if total <= KEPT_SECONDS else None))
+                narrowband = is_narrowband(outcome, audio.SAMPLE_RATE)
+                checked.append(
+                    Checked(clip.path, seconds, narrowband, outcome if total <= KEPT_SECONDS else None)
+                )
     refuse("some audio cannot be used", faults)
     return checked
 

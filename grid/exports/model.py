@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load
 
 from grid import terminal
+from grid.bandwidth import bandwidth_remarks
 from grid.exports import layout
 from grid.exports.arithmetic import as_a_worker, worker_threads
 from grid.exports.clips import Clip, check_audio
@@ -51,6 +52,7 @@ class ExportedModel:
         source = "fbank" if upstream["model"] == "fbank" else str(folder.resolve() / layout.UPSTREAM)
         self._upstream = resolve(source, upstream["normalize"], upstream["pad"], upstream["whole_clips"])
         self._logit_factor = model["logit_factor"]
+        self._narrowband = model.get("narrowband_share")  # Not every stored export states it.
         self._weights = load((folder / layout.WEIGHTS).read_bytes())
         self._labels: list[str] = model["labels"]
         self._speakers = {speaker: number for number, speaker in enumerate(model["speakers"])}
@@ -64,6 +66,9 @@ class ExportedModel:
             for row, (clip, each) in enumerate(zip(clips, checked, strict=True))
         ]
         self._remark_on_speakers(clips)
+        narrow = sum(each.narrowband for each in checked) / max(1, len(checked))
+        for remark in bandwidth_remarks(self._narrowband, narrow, "the clips") if checked else ():
+            terminal.say(remark, terminal.err)
         speakers = np.array([self._speakers.get(clip.speaker, UNKNOWN_SPEAKER) for clip in clips])
         probabilities = np.empty((len(clips), len(self._labels)), np.float32)
         shards = list(plan_shards(dict.fromkeys(recordings, ())))

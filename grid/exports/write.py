@@ -100,6 +100,7 @@ def _model(fixed: Study, trained: Trained) -> dict[str, Any]:
         "upstream": fixed.upstreams[0].model_dump(exclude={"name"}) | {"whole_clips": fixed.whole_clips},
         "method": method.name,
         "settings": asdict(method),
+        "narrowband_share": trained.tested[0].cell.task.narrowband,
         "logit_factor": trained.calibration.factor,
         "speakers": trained.fold.speakers if adapted_to_speakers else [],
     }

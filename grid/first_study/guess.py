@@ -1,47 +1,39 @@
-"""A corpus's keys, guessed from its files. The user sees each guess in the study, and can change it."""
+"""A corpus's keys, told from its files. Where they cannot be told, the user is asked."""
 
-import os
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from trainables.corpora import READERS, emobox, json_lines, lhotse, read_clips, sheets
-from trainables.corpora.files import RECORDINGS, recordings_under
-from trainables.corpora.listings import AudioFinder
-from trainables.corpora.options import Options, applied
-from trainables.corpora.sheets import Row, Table, folded, read_table
-from trainables.corpora.splits import SIDES
-from trainables.errors import InputError, listed
+from grid.first_study import roles
+from grid.first_study.fields import Field, path_fields
+from grid.first_study.tables import Cells, find_table, table_options
+from grid.first_study.words import emotion_of
+from trainables.corpora import READERS, emobox, json_lines, lhotse, read_clips
+from trainables.corpora.files import recordings_under
+from trainables.corpora.options import Options, file_paths
+from trainables.corpora.sheets import NoHeaderError, folded
+from trainables.errors import InputError, listed, unknown
 
-EMOTION = re.compile(
-    r"neu(tral)?|hap(py|piness)?|joy|ang(ry|er)?|sad(ness)?|fear(ful)?|disgust(ed)?|surprised?|calm|bored(om)?"
-)
-COLUMN_NAMES = {  # The likeliest first. A header may add words like `id` to them.
-    "label": ("label", "emotion", "emo", "emoclass", "class", "category", "gefühl", "émotion", "emoción"),
-    "speaker": ("speaker", "spk", "spkr", "actor", "subject", "participant", "talker", "person", "sprecher"),
-    "split": ("split", "partition", "subset", "set", "fold"),
-    "start": ("start", "begin", "onset"),
-    "end": ("end", "stop", "offset"),
-}
-FILLER = re.compile(r"[\W_]|(?:id|name|number|no|code|label|time|set|sec|seconds|\bs)(?=$|[\W_])")
-FOLDERS = ("([^/]+)/[^/]+$", "([^/]+)/[^/]+/[^/]+$")  # A file's folder, and the one above it.
-NAME_STARTS = ("^([^_ -]+)[_ -]", r"^(\d+)[A-Za-z]")
-FEWEST_CLIPS_A_SPEAKER = 3
+SHOWN_NAMES = 8
+MOST_UNCLAIMED = 0.01  # Of the clips whose paths name an emotion: a published corpus has a few odd files.
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What the command line says, in place of a guess."""
+    """What the command line says, in place of a guess. A field is given by its name or number."""
 
     audio: Path | None = None
     label: str | None = None
     speaker: str | None = None
     no_speakers: bool = False
+    reader: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,153 +42,180 @@ class Guess:
     path: Path
     options: Options
     clips: pd.DataFrame
+    cells: Cells | None = None  # Of its table.
+    remarks: tuple[str, ...] = ()
 
     @classmethod
     def reading(cls, reader: str, path: Path, **options: Any) -> "Guess":
         return cls(reader, path, Options(**options), read_clips(reader, path, Options(**options))[0])
 
-    def changed(self, **options: Any) -> "Guess":
-        clips = applied(Options(**options), self.clips)
-        return replace(self, options=replace(self.options, **options), clips=clips)
+    def changed(self, **changes: Any) -> "Guess":
+        if (options := replace(self.options, **changes)) == self.options:
+            return self
+        return replace(self, options=options, clips=read_clips(self.reader, self.path, options)[0])
+
+    def has(self, column: str) -> bool:
+        return bool((self.clips[column] != "").any())
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        return path_fields(file_paths(self.clips))
+
+    def question(self, problem: str, *options: str) -> InputError:
+        """It shows all that the user can choose from."""
+        lines = [
+            f"{shlex.quote(name)}: {some(sorted(set(cells)))}" for name, cells in (self.cells or {}).items()
+        ]
+        lines += [f"{n}: {field.example}: {some(field.distinct)}" for n, field in enumerate(self.fields, 1)]
+        if not lines:
+            return InputError(
+                f"{self.path}: {problem}. Put the clips in a subfolder for each label, or in a table"
+            )
+        kind, name = (
+            ("a column, or a field of the paths by its number", "NAME") if self.cells else ("a field", "N")
+        )
+        choice = " ".join(f"--{option} {name}" for option in options)
+        return listed(f"{self.path}: {problem}. Name {kind} with `{choice}`", lines)
+
+
+def some(names: Iterable[str]) -> str:
+    names = list(names)
+    shown = " ".join(", ".join(f"{name:.40}" for name in names[:SHOWN_NAMES]).split())
+    return shown + f", … ({len(names)} in all)" * (len(names) > SHOWN_NAMES)
 
 
 def guess_source(path: Path, hints: Hints) -> Guess:
-    guess = _listed(path, hints)
-    if guess is None:
-        if hints.label or hints.speaker or hints.audio:
-            raise InputError(f"--label, --speaker and --audio go with a table, and {path} has none")
-        guess = _folder(path)
-        if not _are_emotions(guess.clips["label"]) and not hints.no_speakers:
-            guess = _published(path) or guess
-    return guess.changed(no_speakers=True) if hints.no_speakers else _with_speakers(guess)
+    guess = _opened(path, hints)
+    if not READERS[guess.reader].is_general:
+        return guess.changed(no_speakers=hints.no_speakers)
+    fields = guess.fields
+    label, speaker = (_numbered(guess, each) for each in (hints.label, hints.speaker))
+    if not label and (guess.reader == "folder" or not guess.has("label")):
+        if len(emotional := roles.label_fields(fields)) != 1:
+            why = (
+                "several fields hold emotions, and differ" if emotional else "nothing holds names of emotions"
+            )
+            options = ["label", *["speaker"] * (not guess.has("speaker") and not hints.no_speakers)]
+            raise guess.question(f"the label cannot be told, as {why}", *options)
+        [label] = emotional
+    labelled = _with_label(guess, label)
+    if not (speaker or hints.no_speakers or guess.has("speaker")):
+        speaker, might_be_there = roles.speaker_fields(fields, labelled.clips)
+        if might_be_there and not speaker:
+            raise guess.question("the speaker cannot be told", *["label"] * bool(hints.label), "speaker")
+    split = None if guess.has("part") else roles.split_field(fields)
+    return labelled.changed(
+        speaker_pattern=speaker and speaker.pattern,
+        split_pattern=split and split.pattern,
+        no_speakers=hints.no_speakers,
+    )
 
 
 def guess_target(path: Path, labels: Iterable[str]) -> Guess:
-    guess = _listed(path, Hints()) or _folder(path)
-    if not set(map(folded, guess.clips["label"].unique())) & set(map(folded, labels)):
-        guess = guess.changed(unlabelled=True)
-    return _with_speakers(guess)
+    """It needs neither labels nor speakers, so it goes without those that cannot be told."""
+    guess, wanted = _opened(path, Hints()), {emotion_of(label) or folded(label) for label in labels}
+
+    def are_labels(values: Iterable[str]) -> bool:
+        return any((emotion_of(value) or folded(value)) in wanted for value in values)
+
+    labelled = guess
+    if not are_labels(guess.clips["label"].unique()):
+        emotional = roles.label_fields(guess.fields) if READERS[guess.reader].is_general else []
+        if len(emotional) == 1 and are_labels(emotional[0].distinct) and emotional[0].values.ne("").all():
+            labelled = _with_label(guess, emotional[0])
+        else:
+            labelled = guess.changed(unlabelled=True)
+    if guess.has("speaker"):
+        return labelled
+    speaker, _ = roles.speaker_fields(guess.fields, labelled.clips)
+    return (
+        labelled.changed(speaker_pattern=speaker.pattern)
+        if speaker and speaker.values.ne("").all()
+        else labelled
+    )
 
 
-def _listed(path: Path, hints: Hints) -> Guess | None:
-    """The table or manifest that `path` is or holds."""
+def _with_label(guess: Guess, field: Field | None) -> Guess:
+    if not field or list(map(folded, field.values)) == list(map(folded, guess.clips["label"])):
+        return guess
+    return guess.changed(label_pattern=field.pattern)
+
+
+def _is_number(hint: str | None) -> bool:
+    return bool(hint and re.fullmatch("[0-9]{1,3}", hint))
+
+
+def _numbered(guess: Guess, hint: str | None) -> Field | None:
+    """The field that a hint names, unless it names a column."""
+    if hint is None or (not _is_number(hint) and guess.reader in ("csv", "lhotse")):
+        return None
+    if not _is_number(hint) or not 1 <= int(hint) <= len(guess.fields):
+        raise guess.question(f"there is no field {hint!r:.40}", "label", "speaker")
+    return guess.fields[int(hint) - 1]
+
+
+def _opened(path: Path, hints: Hints) -> Guess:
+    """By its manifest, its table, its own reader or its folders."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
-    named = {role: name for role, name in (("label", hints.label), ("speaker", hints.speaker)) if name}
+    if hints.reader:
+        if hints.reader not in (names := [name for name, reader in READERS.items() if not reader.is_general]):
+            raise InputError(unknown("corpus", hints.reader, names))
+        return Guess.reading(hints.reader, path)
+    given = (("label", hints.label), ("speaker", hints.speaker))
+    named = {role: name for role, name in given if name and not _is_number(name)}
     if path.is_dir() or path.name.lower().endswith(json_lines.SUFFIXES):
-        if (path / emobox.LABEL_MAP).exists() or (
-            path.is_file() and path.with_name(emobox.LABEL_MAP).exists()
-        ):
+        folder = path if path.is_dir() else path.parent
+        if emobox.label_map(folder) and any(folder.glob("*.jsonl")):
             return Guess.reading("emobox", path, audio=hints.audio)
-        if lhotse.manifests(path):
+        if lhotse.is_manifest(path):
             return Guess.reading("lhotse", path, audio=hints.audio, columns=named)
-    finder = AudioFinder(hints.audio or (path if path.is_dir() else path.parent), anywhere=True)
     if path.is_file():
-        return _table(path, finder, hints.audio, named)
-    # Excel keeps a `~$` file beside a workbook that is open.
-    files = [file for file in sorted(path.glob("[!.~]*")) if file.suffix.lower() in sheets.SUFFIXES]
-    tables = [file for file in files if _names_audio(file, finder)]
-    if len(tables) > 1:
-        raise listed(f"{path} has several tables of clips; give one of them", list(map(str, tables)))
-    return _table(tables[0], finder, hints.audio, named) if tables else None
-
-
-def _opened(path: Path, finder: AudioFinder) -> Table:
-    def header(rows: list[Row]) -> int | None:
-        clips = (n for n, row in enumerate(rows) if any(_is_audio(cell, finder) for cell in row))
-        return next((n for n in reversed(range(next(clips, 0))) if rows[n]), None)
-
-    expected = "a header, then rows that name audio files in its folder or in that of --audio"
-    return read_table(path, header, expected)
-
-
-def _is_audio(cell: str, finder: AudioFinder) -> bool:
-    return folded(cell).endswith(RECORDINGS) or bool(cell and finder.find(cell))
-
-
-def _names_audio(path: Path, finder: AudioFinder) -> bool:
-    """A table that is faulty further on is the user's to mend, and not to be passed over."""
-    try:
-        return bool(_opened(path, finder))
-    except sheets.NoHeaderError:
-        return False
-
-
-def _table(path: Path, finder: AudioFinder, audio: Path | None, named: dict[str, str]) -> Guess:
-    table = _opened(path, finder)
-    cells = {name: [row[n] for row in table.rows.values()] for n, name in enumerate(table.header) if name}
-    top = {name: column[: sheets.TOP_ROWS] for name, column in cells.items()}
-    audible = [name for name in top if any(_is_audio(cell, finder) for cell in top[name])]
-    if not audible:
-        raise InputError(f"{path}: the column of audio files needs a name")
-
-    def files_named(name: str) -> tuple[int, int]:
-        found = sum(len(finder.find(cell)) == 1 for cell in top[name])
-        return found, sum(folded(cell).endswith(RECORDINGS) for cell in top[name])
-
-    key = max(audible, key=files_named)
-    columns = {"path": key}
-    for role, words in COLUMN_NAMES.items():
-        fitting = (
-            name for word in words for name in cells if word in (folded(name), FILLER.sub("", folded(name)))
-        )
-        if name := named.get(role) or next((name for name in fitting if name not in columns.values()), None):
-            columns[role] = name
-    if "label" not in columns and (emotional := [name for name in cells if _are_emotions(cells[name])]):
-        columns["label"] = emotional[0]
-    if not {"start", "end"} <= columns.keys():
-        columns = {role: name for role, name in columns.items() if role not in ("start", "end")}
-    beside = AudioFinder(path.parent, anywhere=False)
-    if not audio and not any(beside.find(cell) for cell in top[key]):
-        # The narrowest folder that holds them all, so that no other audio can be taken for them.
-        files = [file for cell in cells[key] for file in finder.find(cell)]
-        audio = path.parent / os.path.commonpath([Path(file).parent for file in files]) if files else None
-    renamed = {role: name for role, name in columns.items() if folded(name) != role}
-    return Guess.reading("csv", path, audio=audio, columns=renamed, sheet=table.sheet)
-
-
-def _folder(path: Path) -> Guess:
-    if not recordings_under(path):
+        try:
+            return _table(path, hints.audio, named)
+        except NoHeaderError:  # MELD's tables name no files.
+            if published := _published(path.parent):
+                return published
+            raise
+    published = None if hints.label or hints.speaker or hints.audio else _published(path)
+    if table := find_table(path, hints.audio, READERS[published.reader].tables if published else ""):
+        return _table(table, hints.audio, named)
+    if hints.audio:
+        raise InputError(f"--audio goes with a table, and {path} has none")
+    if not published and not recordings_under(path):
         raise InputError(f"there is no audio under {path}")
-    guess = Guess.reading("folder", path)
-    if not _are_emotions(guess.clips["label"]):
-        with suppress(InputError):  # As in anna/angry/1.wav.
-            if _are_emotions((nested := guess.changed(label_pattern=FOLDERS[0])).clips["label"]):
-                return nested
-    return guess
+    return published or Guess.reading("folder", path)
+
+
+def _table(path: Path, audio: Path | None, named: dict[str, str]) -> Guess:
+    options, cells, remarks = table_options(path, audio, named)
+    return replace(Guess.reading("csv", path, **options), cells=cells, remarks=tuple(remarks))
 
 
 def _published(path: Path) -> Guess | None:
+    readings = []
     for name, reader in READERS.items():
-        if not reader.is_general:
-            with suppress(InputError):
-                return Guess.reading(name, path)
-    return None
-
-
-def _are_emotions(cells: Iterable[str]) -> bool:
-    return sum(bool(EMOTION.fullmatch(folded(cell))) for cell in set(cells)) >= 2
-
-
-def _with_speakers(guess: Guess) -> Guess:
-    """A part of the paths is taken for the speaker if each value has several clips, and is no label."""
-    if (guess.clips["speaker"] != "").any():
-        return guess
-    for pattern in (*FOLDERS, *NAME_STARTS):
         with suppress(InputError):
-            clips = (candidate := guess.changed(speaker_pattern=pattern)).clips
-            speakers = clips.groupby("speaker")
-            crosses = guess.options.unlabelled or speakers["label"].nunique().median() > 1
-            several = 1 < speakers.ngroups <= len(clips) / FEWEST_CLIPS_A_SPEAKER
-            if (
-                several
-                and crosses
-                and not _are_emotions(clips["speaker"])
-                and not _are_sides(clips["speaker"])
-            ):
-                return candidate
-    return guess
+            if not reader.is_general:
+                readings.append(Guess.reading(name, path))
+    files = recordings_under(path) if readings else []
+    fitting = [guess for guess in readings if _is_that_corpus(guess, files)]
+    if len(fitting) > 1:
+        options = [f"--reader {guess.reader}" for guess in fitting]
+        raise listed(f"{path}: its files are named like those of several corpora; choose one", options)
+    return fitting[0] if fitting else None
 
 
-def _are_sides(cells: Iterable[str]) -> bool:
-    return any(folded(cell) in SIDES for cell in set(cells))
+def _is_that_corpus(guess: Guess, files: Sequence[Path]) -> bool:
+    """Not if its reader would pass over a user's own clips, or overrule the labels in their paths."""
+    if not all(
+        re.fullmatch(READERS[guess.reader].speakers, name) for name in guess.clips["speaker"].unique()
+    ):
+        return False
+    stems = (Path(sound.path).stem for sound in guess.clips["sound"])
+    taken = pd.Series([file.stem for file in files]).map(dict(zip(stems, guess.clips["label"], strict=True)))
+    emotional = roles.label_fields(path_fields([file.relative_to(guess.path).as_posix() for file in files]))
+    if not emotional:
+        return bool(taken.notna().mean() > 0.5)  # Some come with their songs, or with whole sessions.
+    own, read = emotional[0].values.map(emotion_of), taken.fillna("").map(emotion_of)
+    return bool(taken.isna().mean() <= MOST_UNCLAIMED and ((own == read) | (own == "") | taken.isna()).all())

@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
@@ -16,10 +15,12 @@ import pandas as pd
 from ruamel.yaml import YAML
 
 from grid import terminal
-from grid.first_study.guess import Guess, Hints, guess_source, guess_target
+from grid.first_study.guess import Guess, Hints, guess_source, guess_target, some
+from grid.first_study.words import emotion_of
 from grid.schema import schema_text
 from grid.study_values import MOST_LABELS
 from grid.task_spec import DEFAULT_FOLDS
+from trainables.corpora import READERS
 from trainables.corpora.sheets import folded
 from trainables.corpora.splits import GIVEN, given_split
 from trainables.errors import InputError, listed
@@ -27,7 +28,6 @@ from trainables.errors import InputError, listed
 SCHEMA = "study.schema.json"
 TEMPLATE = Path(__file__).with_name("study.yaml.jinja")
 FEWEST_SPEAKERS = 3  # To train, validate and test.
-SHOWN_NAMES = 8
 NARROW = "Narrow `labels` to those that the target can have: each of the others takes clips from them."
 
 
@@ -37,9 +37,13 @@ def write_first_study(paths: list[Path], out: Path, target_path: Path | None, hi
     given = [*paths, *filter(None, [target_path])]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("the same labelled recordings are given twice")
-    sources = [guess_source(path, hints) for path in paths]
+    spelling: dict[str, str] = {}
+    sources = [_spelled_alike(guess_source(path, hints), spelling) for path in paths]
     labels, rare = _labels(sources[0]) if len(sources) == 1 else _shared_labels(sources)
-    guesses = [*sources, *([guess_target(target_path, labels)] if target_path else [])]
+    guesses = [
+        *sources,
+        *([_spelled_alike(guess_target(target_path, labels), spelling)] if target_path else []),
+    ]
 
     corpora: list[dict[str, Any]] = []
     for guess, path in zip(guesses, given, strict=True):
@@ -49,6 +53,7 @@ def write_first_study(paths: list[Path], out: Path, target_path: Path | None, hi
     names = [corpus["name"] for corpus in corpora[: len(sources)]]
     target, pooled = corpora[-1] if target_path else None, len(sources) > 1
     why_rare = "too rare in all but one corpus" if pooled else "too rare to train, validate and test on"
+    task = {"leave_one_out": names} if pooled else {"source": names[0], **_split(sources[0], labels)}
     text = _template().render(
         schema=SCHEMA,
         file=shlex.quote(out.name),
@@ -62,10 +67,10 @@ def write_first_study(paths: list[Path], out: Path, target_path: Path | None, hi
         labels=labels,
         common=next((label for label in labels if folded(label) == "neutral"), labels[0]),
         narrow=NARROW,
-        rare=_some(rare),
+        rare=some(rare),
         why_rare=why_rare,
         scored="left-out" if pooled else names[0],
-        task={"leave_one_out": names} if pooled else {"source": names[0], **_split(sources[0], labels)},
+        task=task,
     )
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("x", encoding="utf-8") as file:
@@ -73,16 +78,35 @@ def write_first_study(paths: list[Path], out: Path, target_path: Path | None, hi
     with suppress(FileExistsError), out.with_name(SCHEMA).open("x") as file:
         file.write(schema_text())
 
-    terminal.say(f"Wrote {out}. Its labels: {_some(labels)}.")
+    terminal.say(f"Wrote {out}. Its labels: {some(labels)}.")
     if rare:
-        terminal.say(f"Left out, as {why_rare}: {_some(rare)}.")
+        terminal.say(f"Left out, as {why_rare}: {some(rare)}.")
     if target:
         terminal.say(NARROW)
     for guess in guesses:
-        terminal.say(_found(guess))
+        terminal.say(" ".join([_found(guess), *guess.remarks]))
+    if "folds" in task and _has_a_split(sources[0]):
+        terminal.say(
+            "Its own split is not used, as it does not test on speakers that training has not heard."
+        )
+    if "validation_by" in task:
+        terminal.say("With two speakers, each is tested in turn, while the other both trains and validates.")
     if any(corpus["nameless"] for corpus in corpora[: len(sources)]):
         terminal.say(f"Before it runs, say in {out} who speaks, or `no_speakers: true` to split at random.")
     terminal.say(f"Next:  sergrid run {shlex.quote(str(out))}")
+
+
+def _spelled_alike(guess: Guess, spelling: dict[str, str]) -> Guess:
+    """With one word for each emotion, that of the first corpus. `spelling` gathers them, by the emotion.
+
+    Within a corpus, only forms of one word are merged: it may well mean to tell anxiety from fear.
+    """
+    renamed: dict[str, str] = {}
+    own: dict[str, str] = {}
+    for label in guess.clips["label"].value_counts().index:
+        if (emotion := emotion_of(label)) and folded(own.setdefault(emotion, label))[:3] == folded(label)[:3]:
+            renamed[label] = spelling.setdefault(emotion, label)
+    return guess.changed(label_map={old: new for old, new in renamed.items() if folded(old) != folded(new)})
 
 
 def _labelled(source: Guess) -> tuple[pd.DataFrame, str]:
@@ -96,16 +120,14 @@ def _labels(source: Guess) -> tuple[list[str], list[str]]:
     clips, by = _labelled(source)
     spread = clips.groupby("label")[by].nunique()
     if not 2 <= len(spread) <= MOST_LABELS:
-        advice = (
-            "Name their column with --label"
-            if source.path.is_file()
-            else "Put the clips in a subfolder for each label, or give a table of them"
-        )
-        raise InputError(f"{source.path} has {len(spread)} labels, and needs 2 to {MOST_LABELS}. {advice}")
-    usable = spread >= FEWEST_SPEAKERS
+        raise source.question(f"it has {len(spread)} labels, and needs 2 to {MOST_LABELS}", "label")
+    fewest = 2 if clips[by].nunique() == 2 and by == "speaker" else FEWEST_SPEAKERS
+    usable = spread >= fewest
     if usable.sum() < 2:
-        advice = ". Name their column with --speaker, or split at random with --no-speakers" * (by != "clip")
-        raise InputError(f"{source.path} needs two labels that {FEWEST_SPEAKERS} {by}s have each{advice}")
+        problem = f"it needs two labels that {fewest} {by}s have each"
+        if not READERS[source.reader].is_general:
+            raise InputError(f"{source.path}: {problem}")
+        raise source.question(problem, "label", "speaker")
     return list(spread.index[usable]), list(spread.index[~usable])
 
 
@@ -119,7 +141,7 @@ def _shared_labels(sources: list[Guess]) -> tuple[list[str], list[str]]:
         raise listed(
             "each corpus needs two labels that another has too. Run init on those that do, and add the "
             "others to the study with a `label_map`",
-            [f"{source.path}: {_some(usable)}" for source, (usable, _) in zip(sources, own, strict=True)],
+            [f"{source.path}: {some(usable)}" for source, (usable, _) in zip(sources, own, strict=True)],
         )
     return shared, [label for _, label in sorted(spelled.items()) if label not in shared]
 
@@ -127,10 +149,18 @@ def _shared_labels(sources: list[Guess]) -> tuple[list[str], list[str]]:
 def _split(source: Guess, labels: list[str]) -> dict[str, Any]:
     clips, by = _labelled(source)
     clips = clips[clips["label"].isin(labels)]
-    with suppress(InputError):
-        if set(given_split(clips).tests) <= set(clips["part"]):
+    if _has_a_split(source):
+        with suppress(InputError):
+            split = given_split(clips)
+            for tested in split.tests:
+                split.sides(clips, tested)
             return {"split": GIVEN}
-    return {"folds": min(DEFAULT_FOLDS, clips[by].nunique())}
+    folds = min(DEFAULT_FOLDS, clips[by].nunique())
+    return {"folds": folds} | ({"validation_by": "clip"} if folds < FEWEST_SPEAKERS else {})
+
+
+def _has_a_split(source: Guess) -> bool:
+    return GIVEN in READERS[source.reader].split_names and source.has("part")
 
 
 def _corpus(guess: Guess, given: Path, out: Path, taken: list[str]) -> dict[str, Any]:
@@ -143,7 +173,7 @@ def _corpus(guess: Guess, given: Path, out: Path, taken: list[str]) -> dict[str,
         "name": next(each for each in chain([name], (f"{name}-{n}" for n in count(2))) if each not in taken),
         "nameless": _labelled(guess)[1] == "clip" and not guess.options.no_speakers,
         "settings": {k: _relative(v, out) if isinstance(v, Path) else v for k, v in settings.items()},
-        "speakers": _some(sorted(guess.clips["speaker"].unique())),
+        "speakers": some(sorted(guess.clips["speaker"].unique())),
     }
 
 
@@ -159,16 +189,10 @@ def _relative(path: Path, out: Path) -> str:
 
 def _found(guess: Guess) -> str:
     speakers = sorted(set(guess.clips["speaker"].unique()) - {""})
-    words = f"{guess.path}: {len(guess.clips)} clips, and {len(speakers) or 'no'} speakers"
-    words += f" ({_some(speakers)})." if speakers else "."
-    return words + " Check them: they are a guess from the files' paths." * bool(
-        guess.options.speaker_pattern
-    )
-
-
-def _some(names: Iterable[str]) -> str:
-    names = list(names)
-    return " ".join(", ".join(names[:SHOWN_NAMES]).split()) + ", …" * (len(names) > SHOWN_NAMES)
+    known = "" if READERS[guess.reader].is_general else f", read as `{guess.reader}`"
+    words = f"{guess.path}{known}: {len(guess.clips)} clips, and {len(speakers) or 'no'} speakers"
+    words += f" ({some(speakers)})." if speakers else "."
+    return words + " Check them: they come from the files' paths." * bool(guess.options.speaker_pattern)
 
 
 def _on_one_line(value: object) -> str:

@@ -20,7 +20,7 @@ T = TypeVar("T")
 TRANSFERS = 16
 
 
-def at_once(action: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+def at_once[T](action: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """An object store answers slowly, but many requests at a time."""
     with ThreadPoolExecutor(TRANSFERS) as threads:
         return list(threads.map(action, items))

@@ -55,6 +55,12 @@ def examine(sounds: Iterable[Sound]) -> Iterator[tuple[Sound, Heard | UnusableAu
             yield sound, Heard(len(wave) / rate, samples, mended, is_narrowband(wave, rate))
 
 
+def reaches(path: str, seconds: float) -> bool:
+    """Whether the file has sound after that time."""
+    [(_, mono)] = decode([Sound(path, (seconds, seconds + 1))])
+    return isinstance(mono, Mono) or mono.kind != "too short"
+
+
 def is_silent(wave: np.ndarray) -> bool:
     return bool(np.ptp(wave) < 2 * SILENT_LEVEL)
 

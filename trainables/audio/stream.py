@@ -5,7 +5,7 @@ import mmap
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
 import numpy as np
@@ -17,7 +17,10 @@ from trainables.audio.headers import CHUNKED, WHOLE_SHARE, Header, mp3_frames, r
 STATE_THEIR_LENGTH = ("wav", "w64", "aiff", "au", "caf", "nistsphere", "flac", "wv", "ape", "ogg", "voc")
 KEEP_TIME = ("mov", "matroska", "flv")  # They state it too, and a recorder may leave pauses out of them.
 STREAMS = ("mp3", "aac", "ac3", "eac3", "amr", "gsm", "g722", "asf", "avi", "mpeg", "mpegts", "ircam", "sox")
-OPTIONS = {"protocol_whitelist": "file", "format_whitelist": ",".join(STATE_THEIR_LENGTH + KEEP_TIME + STREAMS)}
+OPTIONS = {
+    "protocol_whitelist": "file",
+    "format_whitelist": ",".join(STATE_THEIR_LENGTH + KEEP_TIME + STREAMS),
+}
 # A WAV's header says all. Examining its packets would take ten times as long as reading them.
 WAV_OPTIONS = {"max_probe_packets": "1", "analyzeduration": "1", "max_size": str(1 << 17)}
 MISREAD_WAV_CODECS = (b"fmt \x38\0", b"fmt \x40\0")  # NMS ADPCM and G.721, of which FFmpeg makes noise.
@@ -106,12 +109,13 @@ class Stream:
         seconds = self._sought(container, form, earliest)
         queue, start, kind, timed = av.AudioFifo(), seconds, None, form in KEEP_TIME
         for frame in self._frames(container, track, form):
-            pause = timed and frame.pts is not None and frame.time > seconds + SLACK_SECONDS
+            stamp = (frame.time or 0) if timed else 0
+            pause = stamp > seconds + SLACK_SECONDS
             own = frame.rate, frame.format.name, frame.layout.name
             if pause or own != kind or queue.samples >= BLOCK_SAMPLES:
                 if joined := queue.read():
                     yield start, joined
-                start = seconds = frame.time if pause else seconds
+                start = seconds = stamp if pause else seconds
                 queue, kind = av.AudioFifo(), own
             seconds += frame.samples / frame.rate
             frame.pts = None
@@ -136,14 +140,16 @@ class Stream:
         if form in STATE_THEIR_LENGTH + KEEP_TIME:
             self._note_length(container, track)
         if self._header.start.startswith(b"RIFX") and codec.name.endswith("le"):  # FFmpeg overlooks it.
-            codec = av.AudioCodecContext.create(codec.name.removesuffix("le") + "be", "r")
+            codec = cast(av.AudioCodecContext, av.CodecContext.create(codec.name[:-2] + "be", "r"))
             codec.sample_rate, codec.layout = track.codec_context.rate, track.codec_context.layout
         # Where only the whole file states a length, a video's pictures may outlast its sound.
-        packets = container.demux(track) if track.duration else container.demux()
+        packets: Iterator[av.Packet] = container.demux(track) if track.duration else container.demux()
         try:
             for number, packet in enumerate(packets):
                 if packet.stream is not track:
-                    self._others_end = max(self._others_end, float((packet.pts or 0) * (packet.time_base or 0)))
+                    self._others_end = max(
+                        self._others_end, float((packet.pts or 0) * (packet.time_base or 0))
+                    )
                     continue
                 if not number and form == "mp3":
                     self._note_mp3_length(packet)

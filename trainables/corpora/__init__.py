@@ -29,9 +29,9 @@ from trainables.corpora import (
 from trainables.corpora.clips import NO_AUDIO, NO_LABEL, Clip, Dropped, Found
 from trainables.corpora.listings import CONTROL
 from trainables.corpora.memory import AudioMemory
-from trainables.corpora.options import Options, applied, with_speakers_spelled_once
+from trainables.corpora.options import Options, applied, refuse_ratings, with_speakers_spelled_once
 from trainables.corpora.splits import GIVEN, Split, given_split, with_plain_parts
-from trainables.errors import InputError, refuse
+from trainables.errors import InputError, located, refuse
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ class Reader:
     remark: str = ""  # What anyone who reads a score on this corpus should know.
     takes: tuple[str, ...] = ()
     has_relabelled_copies: bool = False  # If so they stay in, as in the published counts.
+    gives_split: bool = False  # Whether its clips' parts are the sides of a split, as in a user's table.
+    # Patterns by which `init` tells it from a user's corpus: of its speakers, and of its own tables.
+    speakers: str = ".*"
+    tables: str = ""
 
     @property
     def is_general(self) -> bool:
@@ -50,23 +54,25 @@ class Reader:
 
     @property
     def split_names(self) -> list[str]:
-        return [GIVEN] if self.takes else list(self.splits)
+        return [GIVEN] if self.is_general or self.gives_split else list(self.splits)
 
 
 READERS = {
     "emodb": Reader(emodb.read, 535),
     "ravdess": Reader(ravdess.read, 1440),
-    "nemo": Reader(nemo.read, 4481),
+    "nemo": Reader(nemo.read, 4481, speakers=r"[A-Z]{2}\d", tables=r"data\.tsv"),
     "banglaser": Reader(banglaser.read, 1467),
-    "crema-d": Reader(crema_d.read, 7442, remark=crema_d.REMARK, has_relabelled_copies=True),
+    "crema-d": Reader(
+        crema_d.read, 7442, remark=crema_d.REMARK, has_relabelled_copies=True, tables=crema_d.TABLES
+    ),
     "tess": Reader(tess.read, 2800, remark=tess.REMARK),
     "savee": Reader(savee.read, 480),
-    "esd": Reader(esd.read, 35000, remark=esd.REMARK),
-    "meld": Reader(meld.read, 13708, remark=meld.REMARK),
+    "esd": Reader(esd.read, 35000, remark=esd.REMARK, gives_split=True),
+    "meld": Reader(meld.read, 13708, remark=meld.REMARK, gives_split=True),
     "iemocap": Reader(iemocap.read, 10039, iemocap.SPLITS),
     "msp-improv": Reader(msp_improv.read, 8438, msp_improv.SPLITS),
-    "msp-podcast": Reader(msp_podcast.read, 73042, msp_podcast.SPLITS),
-    "cmu-mosei": Reader(cmu_mosei.read, 23259, cmu_mosei.SPLITS, cmu_mosei.REMARK),
+    "msp-podcast": Reader(msp_podcast.read, 73042, msp_podcast.SPLITS, tables=r"labels_con[cs]ensus\.csv"),
+    "cmu-mosei": Reader(cmu_mosei.read, 23259, cmu_mosei.SPLITS, cmu_mosei.REMARK, tables=r"CMU_MOSEI.*"),
     "jtes": Reader(jtes.read, 20000, jtes.SPLITS),
     "csv": Reader(table.read, takes=("audio", "columns", "sheet")),
     "folder": Reader(folder.read),
@@ -78,7 +84,7 @@ READERS = {
 @dataclass(frozen=True, eq=False)
 class Corpus:
     reader: Reader
-    # A row per `Clip`, with its `digest`, and once screened its `seconds` and the hash of its `samples`.
+    # A row per `Clip`, with its `digest`, and once screened the fields of `Heard`.
     # A missing label or speaker is "".
     clips: pd.DataFrame
     dropped: dict[str, list[str]]  # The names of the clips that cannot be used, by the reason.
@@ -111,6 +117,12 @@ def read_clips(name: str, path: Path, options: Options) -> tuple[pd.DataFrame, d
     reader = READERS[name]
     found = reader.read(path, **{key: getattr(options, key) for key in reader.takes})
     clips = [each for each in found if isinstance(each, Clip)]
+    if not options.skip_unusable:
+        refuse(
+            f"{path}: clips are listed twice, with another label, speaker or split; mend that, or give the "
+            "corpus `skip_unusable: true`",
+            [each.fault for each in found if isinstance(each, Dropped) and each.fault],
+        )
     if not clips:
         raise InputError(f"{path} has no clips that the `{name}` reader takes")
     refuse(
@@ -120,6 +132,8 @@ def read_clips(name: str, path: Path, options: Options) -> tuple[pd.DataFrame, d
     rows = applied(options, pd.DataFrame(map(vars, clips)))
     if reader.is_general:
         rows = with_plain_parts(with_speakers_spelled_once(rows))
+        with located(str(path)):
+            refuse_ratings(rows["label"])
     dropped: dict[str, list[str]] = {}
     for each in found:
         if isinstance(each, Dropped):

@@ -1,7 +1,9 @@
 """BanglaSER (Das et al. 2022): `03-01-<emotion>-...-<actor>.wav`, as in RAVDESS but with its own codes."""
 
+import re
 from pathlib import Path
 
+from trainables.corpora import ravdess
 from trainables.corpora.clips import Found, read_named
 from trainables.errors import InputError
 
@@ -15,6 +17,7 @@ MOST_MISNAMED = 0.25
 def read(root: Path) -> Found:
     """BanglaSER: Bangla, 34 speakers."""
     clips = read_named(root, NAME, LABELS, example="Actor 01/03-01-05-01-02-01-01.wav")
-    if sum(stem[6:11] in ONLY_IN_RAVDESS for stem in clips) > MOST_MISNAMED * len(clips):
+    unlike = sum(stem[6:11] in ONLY_IN_RAVDESS for stem in clips) > MOST_MISNAMED * len(clips)
+    if unlike and all(re.fullmatch(ravdess.NAME, stem) for stem in clips):
         raise InputError(f"the clips under {root} have RAVDESS's intensities; use the `ravdess` reader")
     return list(clips.values())

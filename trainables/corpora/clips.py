@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,12 +25,14 @@ class Clip:
     speaker: str
     part: str = ""  # The session or partition that the corpus's own splits go by.
     speaker_known: bool = True  # Otherwise `speaker` only groups clips that may well be one person's.
+    further: Mapping[str, str] = field(default_factory=dict)  # Its table's other columns.
 
 
 @dataclass(frozen=True)
 class Dropped:
     clip: str
     why: str
+    fault: str = ""  # Particulars, if it may be dropped only with `skip_unusable`.
 
 
 Found = list[Clip | Dropped]
@@ -68,7 +70,7 @@ def only_of(speakers: Sequence[str], clips: Collection[Clip]) -> Found:
     return list(clips)
 
 
-def by_stem(lines: Iterable[tuple[str, T]]) -> dict[str, T]:
+def by_stem[T](lines: Iterable[tuple[str, T]]) -> dict[str, T]:
     """What the label lines say of each clip. A repeated line counts once."""
     said: dict[str, T] = {}
     conflicts = [stem for stem, line in lines if said.setdefault(stem, line) != line]

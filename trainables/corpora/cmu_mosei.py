@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from trainables.audio import SUFFIXES, Sound
+from trainables.audio import AUDIO_SUFFIXES, Sound
 from trainables.corpora.clips import Clip, Dropped, Found, by_stem, clip_at, unpaired
 from trainables.corpora.files import files_under, find_audio, find_labels
 from trainables.corpora.label_files import NUMBER, read_columns
@@ -34,7 +34,7 @@ def read(root: Path) -> Found:
     rows = by_stem((f"{video}_{index}", (video, *cells)) for video, index, *cells in table)
     named = rows.keys() | {video for video, *_ in rows.values()}
     # A video's id follows no pattern, so the corpus's audio is whatever lies beside a file that is named.
-    files = files_under(root, SUFFIXES)
+    files = files_under(root, AUDIO_SUFFIXES)
     folders = {file.parent for file in files if file.stem in named}
     beside = {file.stem: file.stem for file in files if file.parent in folders}
     audio = {stem: file for stem, (file, _) in find_audio(root, beside.get, EXAMPLE).items()}

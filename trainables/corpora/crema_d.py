@@ -8,6 +8,7 @@ NAME = r"(?P<speaker>1\d{3})_[A-Z]{3}_(?P<label>[A-Z]{3})_(?:LO|MD|HI|XX)"
 LABELS = {"NEU": "neutral", "HAP": "happy", "ANG": "angry", "SAD": "sad", "FEA": "fear", "DIS": "disgust"}
 MISNAMED = {"1040_ITH_SAD_X": "1040_ITH_SAD_XX"}  # In older copies.
 SILENT = "1076_MTI_SAD_XX"
+TABLES = r"(SentenceFilenames|finished\w+)\.csv"
 REMARK = "A few of its recordings come under two emotions, and stay in as in the published counts."
 
 

@@ -12,8 +12,7 @@ from trainables.corpora.json_lines import read_records, span, text
 from trainables.corpora.listings import Entry, listed_clips
 from trainables.errors import InputError
 
-LABEL_MAP = "label_map.json"
-LABEL_MAPS = (LABEL_MAP, "label_dict.json")
+LABEL_MAPS = ("label_map.json", "label_dict.json")
 FOLD_FILE = re.compile(r".*_(?P<side>train|valid|test)(?P<set>\d*)_fold_?(?P<fold>\d+)\.jsonl")
 
 

@@ -11,7 +11,6 @@ NAME = re.compile(r"(?P<speaker>\d{4})_(?P<number>\d{6})")
 SPEAKERS = tuple(f"{speaker:04}" for speaker in range(1, 21))
 LABELS = ("neutral", "angry", "happy", "sad", "surprise")  # In the order of a speaker's numbers.
 SENTENCES = 350
-PARTS = SIDES | {"evaluation": "validation"}
 REMARK = (
     "Speakers 0001 to 0010 speak Mandarin, and the others English. "
     "The speakers of a language all read the same sentences."
@@ -31,5 +30,5 @@ def read(root: Path) -> Found:
     clips = []
     for file, (speaker, numbered) in find_audio(root, _parsed, "0011/Angry/0011_000351.wav").values():
         label = nearest_folder(root, file, LABELS) or numbered
-        clips.append(clip_at(root, file, label, speaker, PARTS.get(nearest_folder(root, file, PARTS), "")))
+        clips.append(clip_at(root, file, label, speaker, SIDES.get(nearest_folder(root, file, SIDES), "")))
     return only_of(SPEAKERS, clips)

@@ -6,27 +6,12 @@ from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from trainables.audio import SUFFIXES
+from trainables.audio import AUDIO_SUFFIXES, SUFFIXES
 from trainables.errors import InputError, refuse
 from trainables.storage import file_digest
 
 T = TypeVar("T")
 
-# In a user's folder these are clips too, so that those which cannot be decoded are named and not overlooked.
-RECORDINGS = (
-    *SUFFIXES,
-    ".oga",
-    ".caf",
-    ".au",
-    ".sph",
-    ".m4a",
-    ".aac",
-    ".wma",
-    ".amr",
-    ".3gp",
-    ".webm",
-    ".mp4",
-)
 UNFINISHED = ".unfinished"  # Ends the name of a folder that a download is still filling.
 
 
@@ -42,10 +27,19 @@ def files_under(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
     return sorted(files, key=lambda file: (len(file.parts), file.parts))
 
 
-def recordings_under(root: Path) -> list[Path]:
+def visible_under(root: Path, suffixes: tuple[str, ...]) -> list[Path]:
     """In a user's folder, whose hidden subfolders hold such things as deleted files."""
-    files, depth = files_under(root, RECORDINGS), len(root.parts)
+    files, depth = files_under(root, suffixes), len(root.parts)
     return [file for file in files if not any(part.startswith(".") for part in file.parts[depth:])]
+
+
+def recordings_under(root: Path) -> list[Path]:
+    return visible_under(root, SUFFIXES)
+
+
+def format_rank(file: Path) -> int:
+    """Lower for the format to prefer."""
+    return SUFFIXES.index(file.suffix.lower())
 
 
 def nearest_folder(root: Path, file: Path, words: Container[str]) -> str:
@@ -58,22 +52,23 @@ def plain_stem(file: Path) -> str:
     return file.stem
 
 
-def find_audio(
+def find_audio[T](
     root: Path,
     parse: Callable[[str], T | None],
     example: str,
     misnamed: Mapping[str, str] = {},
     stem_of: Callable[[Path], str] = plain_stem,
+    suffixes: tuple[str, ...] = AUDIO_SUFFIXES,
 ) -> dict[str, tuple[Path, T]]:
     """By stem, each audio file whose stem `parse` makes sense of, and that sense.
 
     Stems are matched, since corpora get transcoded. Of one stem in several formats the lossless one
     is taken; a mirror's identical copy counts once. Where stems repeat from folder to folder, `stem_of`
-    adds what tells them apart.
+    adds what tells them apart. Videos count only where `suffixes` has them, as many corpora ship both.
     """
     found: dict[str, tuple[Path, T]] = {}
     strays, conflicts = [], []
-    for file in sorted(files_under(root, SUFFIXES), key=lambda file: SUFFIXES.index(file.suffix.lower())):
+    for file in sorted(files_under(root, suffixes), key=format_rank):
         stem = misnamed.get(file.stem) or stem_of(file)
         if (sense := parse(stem)) is None:
             strays.append(file)

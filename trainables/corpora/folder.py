@@ -4,7 +4,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from trainables.corpora.clips import Dropped, Found, clip_at
-from trainables.corpora.files import RECORDINGS, recordings_under
+from trainables.corpora.files import format_rank, recordings_under
 
 
 def read(root: Path) -> Found:
@@ -16,7 +16,7 @@ def read(root: Path) -> Found:
     depth = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     best: dict[tuple[str, ...], Path] = {}
     found: Found = []
-    for file in sorted(files, key=lambda file: RECORDINGS.index(file.suffix.lower())):
+    for file in sorted(files, key=format_rank):
         folders = parts[file][:-1]
         if best.setdefault((*folders, file.stem), file).suffix.lower() == file.suffix.lower():
             found.append(clip_at(root, file, folders[depth].strip() if folders[depth:] else "", ""))

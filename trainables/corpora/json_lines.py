@@ -20,7 +20,7 @@ def text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-def read_records(file: Path, parse: Callable[[str, Any], Iterable[T]]) -> list[T]:
+def read_records[T](file: Path, parse: Callable[[str, Any], Iterable[T]]) -> list[T]:
     """All that `parse` makes of each line's place and object. It may take the object's shape for granted."""
     parsed: list[T] = []
     faults = []

@@ -1,6 +1,5 @@
 """Lhotse's manifests: cuts, or supervisions with their recordings. Lhotse itself is not needed."""
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -10,10 +9,11 @@ from trainables.corpora import json_lines
 from trainables.corpora.clips import Found
 from trainables.corpora.json_lines import read_records, span, text
 from trainables.corpora.listings import Entry, listed_clips
-from trainables.corpora.splits import SIDES
+from trainables.corpora.splits import side_in
 from trainables.errors import InputError
 
 FIELDS = {"label": "emotion", "speaker": "speaker"}
+FURTHER = ("gender", "language")
 SAME_WITHIN_SECONDS = 0.001
 
 
@@ -23,6 +23,12 @@ def manifests(path: Path) -> list[Path]:
         return [path]
     files = [file for file in sorted(path.glob("[!.]*")) if file.name.lower().endswith(json_lines.SUFFIXES)]
     return [f for f in files if "supervisions" in f.name] or [f for f in files if "cuts" in f.name]
+
+
+def is_manifest(path: Path) -> bool:
+    """Whether a file, or one in a folder, has Lhotse's lines and is no plain table."""
+    keys = {key for file in manifests(path)[:1] for key in read_records(file, lambda _, record: record)}
+    return {"start", "duration"} <= keys and not keys.isdisjoint({"recording", "recording_id", "tracks"})
 
 
 def read(path: Path, audio: Path | None = None, columns: Mapping[str, str | None] = {}) -> Found:
@@ -36,7 +42,7 @@ def read(path: Path, audio: Path | None = None, columns: Mapping[str, str | None
         if "supervisions" in file.name:
             beside = file.with_name(file.name.replace("supervisions", "recordings"))
             recordings = dict(read_records(beside, lambda _, each: [(text(each["id"]), each)]))
-        part = next((word for word in reversed(re.split(r"[\W_]", file.name)) if word in SIDES), "")
+        part = side_in(file.name)
         entries += read_records(file, partial(_entries, recordings, FIELDS | dict(columns), part))
     return listed_clips(path, entries, files[0].parent, audio)
 
@@ -55,7 +61,11 @@ def _entries(
         start, end = span(each["start"], each["start"] + each["duration"])
         whole = not start and end > recording["duration"] - SAME_WITHIN_SECONDS
         label, speaker, side = (text(each.get(fields.get(role))) for role in ("label", "speaker", "split"))
-        yield Entry(place, path, label, speaker, side or part, None if whole else (start, end), channel)
+        cut, further = (
+            None if whole else (start, end),
+            {key: text(each[key]) for key in FURTHER if key in each},
+        )
+        yield Entry(place, path, label, speaker, side or part, cut, channel, further)
 
 
 def _flat(record: Any) -> Any:

@@ -6,19 +6,23 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
-from trainables.audio import Sound
+from trainables.audio import SUFFIXES, Sound
 from trainables.corpora.clips import Clip, Dropped, Found
-from trainables.corpora.files import RECORDINGS, recordings_under
+from trainables.corpora.files import format_rank, recordings_under
 from trainables.corpora.sheets import folded
 from trainables.errors import InputError, Problems, listed
 
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+# Label Studio puts eight digits before the name of an upload, and serves other files under an address.
+UPLOADED = re.compile(r"(?:^|.*/)[0-9a-f]{8}-([^/]+)$")
+SERVED = re.compile(r".*/local-files/\?d=(.+)")
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,13 @@ class Entry:
     part: str = ""
     span: tuple[float, float] | None = None
     channel: int | None = None
+    further: Mapping[str, str] = field(default_factory=dict)
 
 
 class AudioFinder:
-    """A path as it is typed: with backslashes, in another letter case, or without its extension.
+    """A path as it is typed: with backslashes, in another letter case, or with another extension or none.
 
-    With `anywhere`, a path may also lack its first folders, or start with another machine's.
+    With `anywhere`, a path may also lack its first folders, or be another machine's or Label Studio's.
     """
 
     def __init__(self, root: Path, anywhere: bool) -> None:
@@ -47,14 +52,25 @@ class AudioFinder:
         name = name.replace("\\", "/")
         if os.path.isfile(os.path.join(self._root, name)):
             return [name]
-        steps = [folded(step) for step in name.split("/") if step not in ("", ".")]
+        names = [name]
+        if self._anywhere and (renamed := SERVED.fullmatch(name) or UPLOADED.fullmatch(name)):
+            names.append(unquote(renamed[1]))
+        paths = next(filter(None, (self._named(form) for each in names for form in _spellings(each))), [])
+        if len(paths) > 1 and all(path.lower().endswith(SUFFIXES) for path in paths):
+            best = min(map(Path, paths), key=format_rank)
+            paths = [p for p in paths if Path(p) == best or Path(p).with_suffix("") != best.with_suffix("")]
+        return paths
+
+    def _named(self, name: str) -> list[str]:
+        steps = [step for step in name.split("/") if step not in ("", ".")]
         if not self._anywhere:
             paths = ["/" if name.startswith("/") else ""]
             for step in steps:
                 paths = [os.path.join(path, each) for path in paths for each in self._listing(path)[step]]
             return [path for path in paths if os.path.isfile(os.path.join(self._root, path))]
-        by_end, by_whole = self._index
-        return by_end.get("/".join(steps)) or next(filter(None, map(by_whole.get, _ends(steps))), [])
+        by_end, by_whole, by_upload = self._index
+        found = [by_end.get("/".join(steps)), *map(by_whole.get, _ends(steps)), by_upload.get(name)]
+        return next(filter(None, found), [])
 
     def _listing(self, folder: str) -> dict[str, list[str]]:
         if folder not in self._listings:
@@ -66,20 +82,23 @@ class AudioFinder:
         return self._listings[folder]
 
     @cached_property
-    def _index(self) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-        by_end, by_whole = defaultdict(list), defaultdict(list)
+    def _index(self) -> tuple[dict[str, list[str]], ...]:
+        by_end, by_whole, by_upload = defaultdict(list), defaultdict(list), defaultdict(list)
         for file in recordings_under(Path(self._root)):
             path = file.relative_to(self._root).as_posix()
+            uploaded = re.sub(r"[^-\w.]", "", file.name.replace(" ", "_"))  # As Label Studio stores it.
+            for spelling in _spellings(uploaded) if uploaded != file.name else ():
+                by_upload[spelling].append(path)
             for spelling in _spellings(path):
                 by_whole[spelling].append(path)
                 for end in _ends(spelling.split("/")):
                     by_end[end].append(path)
-        return by_end, by_whole
+        return by_end, by_whole, by_upload
 
 
 def _spellings(name: str) -> list[str]:
     whole = folded(name)
-    return [whole, whole.rpartition(".")[0]] if whole.endswith(RECORDINGS) else [whole]
+    return [whole, whole.rpartition(".")[0]] if whole.endswith(SUFFIXES) else [whole]
 
 
 def _ends(steps: list[str]) -> list[str]:
@@ -92,7 +111,7 @@ def listed_clips(origin: Path, entries: Iterable[Entry], root: Path, audio: Path
     finder = AudioFinder(Path(base), anywhere=audio is not None)
     found: Found = []
     faults = defaultdict(list)
-    places: dict[str, str] = {}
+    rows: dict[str, list[tuple[str, Clip]]] = defaultdict(list)  # By the clip that they name.
     for entry in entries:
         typed = entry.path.replace("\\", "/")
         if CONTROL.search(cells := f"{typed} {entry.label} {entry.speaker}"):
@@ -108,17 +127,24 @@ def listed_clips(origin: Path, entries: Iterable[Entry], root: Path, audio: Path
         else:
             name = str(Sound(paths[0], entry.span, channel=entry.channel))
             sound = Sound(os.path.join(base, paths[0]), entry.span, channel=entry.channel)
-            if name in places:
-                faults["clips are listed twice"].append(f"{entry.place}: {name}, as in {places[name]}")
-            places.setdefault(name, entry.place)
-            found.append(Clip(name, sound, entry.label, entry.speaker, entry.part))
+            clip = Clip(name, sound, entry.label, entry.speaker, entry.part, further=entry.further)
+            rows[name].append((entry.place, clip))
+    for same in rows.values():
+        found += _once(same)
     problems = Problems()
     for fault, where in faults.items():
         problems.add(listed(f"{origin}: {fault}", where))
     problems.refuse()
-    if places and not any(os.path.isfile(each.sound.path) for each in found if isinstance(each, Clip)):
-        raise InputError(
-            f"{origin}: none of its files, such as {next(iter(places))}, is in {base}; "
-            "give their folder as the corpus's `audio`"
-        )
+    if rows and not any(os.path.isfile(same[0][1].sound.path) for same in rows.values()):
+        advice = "see that `audio` is their folder" if audio else "give their folder as the corpus's `audio`"
+        raise InputError(f"{origin}: none of its files, such as {next(iter(rows))}, is in {base}; {advice}")
     return found
+
+
+def _once(rows: list[tuple[str, Clip]]) -> Found:
+    """Of the places that list one clip."""
+    [(first, clip), *others] = rows
+    for place, other in others:
+        if (folded(other.label), other.speaker, other.part) != (folded(clip.label), clip.speaker, clip.part):
+            return [Dropped(clip.clip, "unusable: listed twice", f"{place}: {clip.clip}, as in {first}")]
+    return [clip, *(Dropped(clip.clip, "a row that repeats another") for _ in others)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from trainables.audio import SUFFIXES
 from trainables.corpora.clips import Dropped, Found, by_stem, clip_at, unpaired
 from trainables.corpora.files import find_audio, find_label_copies, nearest_folder
 from trainables.corpora.label_files import one_of, read_columns
@@ -60,7 +61,8 @@ def _part_and_stem(root: Path, file: Path) -> str:
 
 
 def _audio(root: Path) -> dict[str, Path]:
-    files = find_audio(root, NAME.fullmatch, EXAMPLE, stem_of=partial(_part_and_stem, root)).values()
+    stem_of = partial(_part_and_stem, root)
+    files = find_audio(root, NAME.fullmatch, EXAMPLE, stem_of=stem_of, suffixes=SUFFIXES).values()
     refuse(
         "clips are in no folder with train, dev or test in its name, so their labels cannot be told",
         [str(file) for file, name in files if not name["part"]],

@@ -124,7 +124,7 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}" if regular else ""
 
 
-def _at_once(work: Callable[[S], T], items: list[S]) -> list[T]:
+def _at_once[S, T](work: Callable[[S], T], items: list[S]) -> list[T]:
     size = min(BATCH, len(items) // (4 * THREADS) + 1)  # A few files may each be an hour long.
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     with ThreadPoolExecutor(THREADS) as threads:

@@ -1,5 +1,7 @@
 """What a study says of a corpus beyond its reader and path, and what that does to any reader's clips."""
 
+import math
+import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,8 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from trainables.corpora.sheets import folded
+from trainables.corpora.sheets import folded, number
 from trainables.errors import InputError, refuse
+
+PATTERNS = {"speaker_pattern": "speaker", "label_pattern": "label", "split_pattern": "part"}
+IDLE_ZEROS = re.compile(r"(?<![\d.,])0+(?=\d)|(?<=\d)[.,]0+$")  # Spreadsheets add and drop them.
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,7 @@ class Options:
     sheet: str | None = None
     speaker_pattern: str | None = None
     label_pattern: str | None = None
+    split_pattern: str | None = None
     label_map: Mapping[str, str] = field(default_factory=dict)
     unlabelled: bool = False
     no_speakers: bool = False
@@ -44,15 +50,19 @@ def extractor(pattern: str) -> Callable[[str], str]:
     return extract
 
 
+def file_paths(clips: pd.DataFrame) -> list[str]:
+    """The clips' names without any span or channel."""
+    return [
+        name.removesuffix(str(sound).removeprefix(sound.path))
+        for name, sound in zip(clips["clip"].tolist(), clips["sound"], strict=True)
+    ]
+
+
 def applied(options: Options, clips: pd.DataFrame) -> pd.DataFrame:
-    for column, pattern in (("speaker", options.speaker_pattern), ("label", options.label_pattern)):
-        if pattern:
-            paths = [
-                name.removesuffix(str(sound).removeprefix(sound.path))  # Without any span.
-                for name, sound in zip(clips["clip"].tolist(), clips["sound"], strict=True)
-            ]
-            clips = clips.assign(**{column: list(map(extractor(pattern), paths))})
-            refuse(f"`{column}_pattern` finds nothing in", clips["clip"][clips[column] == ""].tolist())
+    for key, column in PATTERNS.items():
+        if pattern := getattr(options, key):
+            clips = clips.assign(**{column: list(map(extractor(pattern), file_paths(clips)))})
+            refuse(f"`{key}` finds nothing in", clips["clip"][clips[column] == ""].tolist())
     renamed = {folded(old): new for old, new in options.label_map.items()}
     spelling: dict[str, str] = {}  # The commonest of each label.
     labels = {old: renamed.get(folded(old), old) for old in clips["label"].value_counts().index}
@@ -60,6 +70,7 @@ def applied(options: Options, clips: pd.DataFrame) -> pd.DataFrame:
     return clips.assign(
         label="" if options.unlabelled else clips["label"].map(labels),
         speaker="" if options.no_speakers else clips["speaker"],
+        speaker_known=clips["speaker_known"] | options.no_speakers,
     )
 
 
@@ -67,11 +78,24 @@ def with_speakers_spelled_once(clips: pd.DataFrame) -> pd.DataFrame:
     """Two spellings of one person would put them on both sides of a split."""
     people: dict[str, dict[str, str]] = {}
     spelled = {
-        name: people.setdefault(folded(name), {}).setdefault(unicodedata.normalize("NFKC", name), name)
+        name: people.setdefault(IDLE_ZEROS.sub("", folded(name)), {}).setdefault(
+            unicodedata.normalize("NFKC", name), name
+        )
         for name in clips["speaker"].unique()
     }
     refuse(
-        "speakers differ only in letter case; spell one person alike, and two apart",
+        "speakers differ only in letter case or in zeros; spell one person alike, and two apart",
         [" and ".join(names.values()) for names in people.values() if len(names) > 1],
     )
     return clips.assign(speaker=clips["speaker"].map(spelled))
+
+
+def refuse_ratings(labels: pd.Series) -> None:
+    """Whole numbers may be the codes of classes."""
+    values = {label: number(label) for label in labels.unique() if label}
+    numbers = sorted((label for label in values if not math.isnan(values[label])), key=values.__getitem__)
+    if 2 * len(numbers) > len(values) and not all(values[label].is_integer() for label in numbers):
+        raise InputError(
+            f"its labels are ratings, from {numbers[0]:.20} to {numbers[-1]:.20}, and not classes. "
+            "Name a column of classes as the label, or group the ratings with `label_map`"
+        )

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from trainables.corpora.clips import Found, read_named
 
-NAME = r"03-0[12]-(?P<label>\d\d)-\d\d-\d\d-\d\d-(?P<speaker>\d\d)"
+# BanglaSER's names look the same, but go on to a third statement and repetition, and to speaker 34.
+NAME = r"03-0[12]-(?P<label>\d\d)-\d\d-0[12]-0[12]-(?P<speaker>[01]\d|2[0-4])"
 SPEECH = "03-01-"  # The songs, 03-02, are a separate download that unpacks into the same folders.
 LABELS = {
     "01": "neutral",

@@ -1,4 +1,4 @@
-"""A table as people save it, from a text file or a workbook, to rows of trimmed text under a header."""
+"""A table as people save it, as text, a workbook or records, to rows of trimmed text under a header."""
 
 import csv
 import io
@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from trainables.corpora import records
 from trainables.errors import InputError, refuse, unknown
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
+SUFFIXES = (".csv", ".tsv", *WORKBOOKS, *records.SUFFIXES)
 # Among more code pages than Western Excel's, a table with a few accents is often guessed wrong.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 DELIMITERS = ",;\t"
@@ -68,8 +69,11 @@ def naming(column: str) -> HeaderFinder:
 def read_table(path: Path, find_header: HeaderFinder, expected: str, sheet: str | None = None) -> Table:
     """`expected` says what `find_header` looks for."""
     if not path.is_file():
-        raise InputError(f"{path}: expected a table, as a CSV, TSV or Excel file")
-    sheets = _workbook(path) if path.suffix.lower() in WORKBOOKS else {"": _delimited(path, find_header)}
+        raise InputError(f"{path}: expected a table, as a CSV, TSV, Excel, JSON Lines or Parquet file")
+    if path.name.lower().endswith(records.SUFFIXES):
+        sheets = {"": list(map(_trimmed, records.read_rows(path)))}
+    else:
+        sheets = _workbook(path) if path.suffix.lower() in WORKBOOKS else {"": _delimited(path, find_header)}
     if sheet is not None:
         if sheet not in sheets:
             raise InputError(f"{path}: {unknown('sheet', sheet, sheets)}")
@@ -140,9 +144,7 @@ def _workbook(path: Path) -> dict[str, list[Row]]:
     from python_calamine import CalamineError, CalamineWorkbook, CellError
 
     def as_text(cells: Sequence[object]) -> Iterator[str]:
-        for cell in cells:
-            whole = isinstance(cell, float) and cell.is_integer()  # Excel has no other kind of number.
-            yield cell.value if isinstance(cell, CellError) else f"{cell:.0f}" if whole else str(cell)
+        return (cell.value if isinstance(cell, CellError) else records.cell_text(cell) for cell in cells)
 
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:

@@ -11,7 +11,9 @@ from trainables.storage import fingerprint
 GIVEN = "given"  # The split that a user's table or manifest comes with.
 SIDES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["validation", "valid", "val", "dev", "devel", "development"], "validation"),
+    **dict.fromkeys(
+        ["validation", "valid", "val", "dev", "devel", "development", "evaluation"], "validation"
+    ),
     **dict.fromkeys(["test", "testing"], "test"),
 }
 FOLD = re.compile(r"(?:fold)?[ _-]?(\d{1,4})(?:\.0)?")
@@ -57,6 +59,11 @@ class Split:
             [f"{speaker}, in {' and '.join(parts)}" for speaker, parts in shared],
         )
         return Sides(train, test, validation if self.validation else None)
+
+
+def side_in(name: str) -> str:
+    """The side that the last such word in a file's or folder's name stands for, if any."""
+    return next((SIDES[word] for word in reversed(re.findall("[a-z]+", name.lower())) if word in SIDES), "")
 
 
 def with_plain_parts(clips: pd.DataFrame) -> pd.DataFrame:

@@ -49,7 +49,7 @@ class Shard:
 
 
 class Decoder:
-    """Decodes these shards, in any threads. Cuts of one recording take one pass, whichever shards have them."""
+    """Decodes these shards, in any threads. A recording's cuts take one pass, whichever shards have them."""
 
     def __init__(self, shards: Iterable[Shard]) -> None:
         self._passes: dict[object, _Pass] = defaultdict(_Pass)
@@ -85,7 +85,7 @@ def _stretch(sound: audio.Sound) -> tuple[str, float]:
 
 
 def plan_shards(lacking: Mapping[Recording, Sequence[Features]]) -> Iterator[Shard]:
-    """Shards of one recording's cuts, or of similar lengths, which batch well. The forms are one upstream's."""
+    """Shards of one recording's cuts, or of similar lengths, which batch well. All of one upstream."""
     cuts = Counter(_stretch(recording.sound) for recording in lacking if recording.sound.span)
 
     def order(recording: Recording) -> tuple[object, ...]:
