@@ -23,7 +23,9 @@ def connected(database: Path) -> Iterator[sqlite3.Connection]:
     """One transaction on a folder's database. MLflow's client takes a hundred times as long for a run."""
     try:
         with (
-            closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=rw", LOCK_SECONDS, uri=True)) as sql,
+            closing(
+                sqlite3.connect(f"{database.resolve().as_uri()}?mode=rw", timeout=LOCK_SECONDS, uri=True)
+            ) as sql,
             sql,
         ):
             yield sql

@@ -11,5 +11,5 @@ def csv_text(table: pd.DataFrame) -> str:
 
     safe = table.set_axis(range(table.shape[1]), axis="columns")  # A user's name may repeat a column's.
     for number in safe.select_dtypes(exclude=["number", "bool"]):
-        safe[number] = safe[number].map(as_text)
+        safe[number] = pd.Series(map(as_text, safe[number]), safe.index, dtype=object)
     return safe.to_csv(index=False, header=list(map(as_text, table.columns)), lineterminator="\n")

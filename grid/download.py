@@ -76,7 +76,7 @@ def _store(folder: Path, base_url: str, checksums: dict[str, str | None]) -> poo
 
 
 def _unpack(archive: Path, into: Path) -> Path:
-    """The folder that holds the corpus. pooch's own unpacking trusts a tar's paths on Python 3.11."""
+    """The folder that holds the corpus. An archive that is damaged is deleted."""
     try:
         if archive.suffix == ".zip":
             with zipfile.ZipFile(archive) as zipped:

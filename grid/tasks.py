@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from analysis.scores import ClassCounts, count_classes
-from grid.bandwidth import narrowband_share
 from grid.checked import Checked, read_checked
 from grid.study import Study
 from grid.task_sources import (
@@ -61,7 +60,6 @@ class Task:
     noise: NoiseFolder | None = None
     checked: Checked | None = None
     tested_audio: frozenset[str] = frozenset()  # Hashes of the samples, before any noise.
-    narrowband: float = 0  # The share of such clips among the labelled ones.
     block: str = ""  # What the ranks count it as: the same for tasks whose test clips overlap.
 
     def predicted(self, fold: Fold, probabilities: np.ndarray) -> np.ndarray:
@@ -146,18 +144,7 @@ def build_task(
     mismatched = spec.degraded or spec.target is not None
     tested = frozenset().union(*(sides.test["samples"].tolist() for sides, _ in parted))
     return Task(
-        name,
-        spec.sources,
-        spec.tested,
-        labels,
-        folds,
-        summary,
-        mismatched,
-        protocol,
-        noise,
-        checked,
-        tested,
-        narrowband_share(labelled),
+        name, spec.sources, spec.tested, labels, folds, summary, mismatched, protocol, noise, checked, tested
     )
 
 

@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from huggingface_hub import constants
 from hypothesis import settings
 
 from tests.support import SHARED, edited_corpus
@@ -23,6 +24,9 @@ def _private_cache(tmp_path_factory):
     os.environ["SERGRID_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     for name in ("SERGRID_STORAGE", "SERGRID_TRACKING"):  # A user's own are not for tests to write to.
         os.environ.pop(name, None)
+    # Python refuses to wait on a socket for as long as some machines tell the hub's client to.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 600)
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(constants.HF_HUB_ETAG_TIMEOUT)
     devices.prepare("cpu", threads=1)
 
 

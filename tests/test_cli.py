@@ -54,7 +54,7 @@ def test_check_counts_and_extracts_nothing(study, tmp_path, capsys, monkeypatch)
     assert "studio3 2 2 2 2 8" in shown and "Final runs: 6." in shown
     assert "61.4 kB to extract" in shown  # 64 clips of 240 float32 values.
     assert {path.name for path in tmp_path.glob("*")} == {"s.yaml", "cache"}
-    assert [path.name for path in tmp_path.glob("cache/*")] == ["audio-v1"]
+    assert [path.name for path in tmp_path.glob("cache/*")] == ["audio-v2"]
 
 
 @pytest.fixture

@@ -293,7 +293,9 @@ def test_writers_share_a_cache_and_a_torn_shard_holds_nothing(tmp_path):
 
 def test_shards_hold_each_clip_once_with_just_the_forms_it_lacks(tmp_path):
     means, frames = (Features(tmp_path, resolve("fbank"), form) for form in (Means(), Frames("mean")))
-    lacking = {Recording(str(n), "", 1 + n % 9): [means, frames][: 1 + n % 2] for n in range(300)}
+    lacking = {
+        Recording(str(n), audio.Sound(""), 1 + n % 9): [means, frames][: 1 + n % 2] for n in range(300)
+    }
     planned = [
         (recording, list(shard.forms)) for shard in plan_shards(lacking) for recording in shard.recordings
     ]

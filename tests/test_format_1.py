@@ -9,15 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 
 import grid
 from grid.cli import main
+from tests import recordings
 from tests.checkpoints import tiny_model
 from tests.support import ROOT, predictions, write_noise
 from trainables.features.extract import Shard
 
 RELEASE = "86db274"
-STORE = """
+RUN = """
 import json, sys
 import grid
 from tests import conftest
@@ -27,6 +29,8 @@ patch = pytest.MonkeyPatch()
 conftest.undrawn.__wrapped__(patch)
 conftest.in_process.__wrapped__(patch, None)
 grid.run(json.loads(sys.argv[1]), "study")
+"""
+EXPORT = """
 for method in ("auto", "sot"):
     grid.export("study", method, method=method)
     grid.predict(method, "long.wav").to_json(f"{method}.json")
@@ -34,8 +38,8 @@ for method in ("auto", "sot"):
 
 
 @pytest.fixture
-def stored(study, tmp_path, monkeypatch):
-    """A working folder with `study`, and the exports `auto` and `sot` with their labels of a long clip."""
+def release(tmp_path, monkeypatch):
+    """Runs code with that release, in a new working folder and with a new cache."""
     archive = shutil.which("git") and subprocess.run(
         ["git", "archive", RELEASE], cwd=ROOT, capture_output=True
     )
@@ -45,12 +49,20 @@ def stored(study, tmp_path, monkeypatch):
     monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "cache"))
     Path("release.tar").write_bytes(archive.stdout)
     shutil.unpack_archive("release.tar", "release", filter="data")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "release")}
+    return lambda code, study: subprocess.run(
+        [sys.executable, "-c", code, json.dumps(study)], env=environment, check=True
+    )
+
+
+@pytest.fixture
+def stored(study, tmp_path, release):
+    """A working folder with `study`, and the exports `auto` and `sot` with their labels of a long clip."""
     write_noise(Path("long.wav"), 9 * 16000)
     study["tasks"].pop("within")
     study |= {"upstreams": [tiny_model("whisper-tiny", tmp_path / "whisper")], "seeds": 1}
     study["methods"]["auto"] = {}
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "release")}
-    subprocess.run([sys.executable, "-c", STORE, json.dumps(study)], env=environment, check=True)
+    release(RUN + EXPORT, study)
     assert json.loads(Path("study/sergrid.json").read_text()) == {"format": 1}
     return study
 
@@ -77,3 +89,31 @@ def test_its_folders_exports_and_caches_open(stored, in_process):
     )
     assert new.equals(old)
     assert grid.export("study", "newest")["format"] == 2
+
+
+def test_only_what_it_misheard_is_extracted_again(study, release, in_process):
+    def wave(seed):
+        return recordings.babble(3, seed=seed)
+
+    (folder := Path("calls")).mkdir()
+    recordings.encode(folder / "piped.mp3", wave(0), "mp3", "libmp3lame", piped=True, vbr=True)
+    recordings.restate(recordings.encode(folder / "stale.wav", wave(1)), 32000)
+    soundfile.write(folder / "opposed.wav", np.c_[wave(2), -wave(2) + wave(3) / 100], 16000)
+    misheard = {file.name for file in folder.iterdir()}
+    recordings.encode(folder / "constant.mp3", wave(4), "mp3", "libmp3lame", piped=True)
+    recordings.encode(folder / "variable.mp3", wave(5), "mp3", "libmp3lame", vbr=True)
+    recordings.encode(folder / "streamed.wav", wave(6), piped=True)
+    recordings.encode(folder / "voice.opus", wave(7), "ogg", "libopus")
+    soundfile.write(folder / "stereo.flac", np.c_[wave(8), wave(9)], 44100)
+    study["corpora"]["phone"] = {"reader": "folder", "path": "calls", "unlabelled": True}
+    study |= {"tasks": {"across": study["tasks"]["across"]}, "methods": ["linear"], "seeds": 1}
+    release(RUN, study)
+    before = predictions(Path("study")).set_index("clip")["predicted"]
+
+    assert main(["report", "study"]) == 0
+    grid.run(study, "study")
+    shards = [job for job in in_process if isinstance(job, Shard)]
+    assert {Path(each.sound.path).name for shard in shards for each in shard.recordings} == misheard
+    assert all(each.seconds > 2.9 for shard in shards for each in shard.recordings)
+    after = predictions(Path("study")).set_index("clip")["predicted"]
+    assert after.drop(misheard).equals(before.drop(misheard))

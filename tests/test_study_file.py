@@ -222,7 +222,7 @@ def test_a_study_beyond_the_limits(path, text, message):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ("reader: emodb, no_speakers: true", "the `emodb` reader takes no `no_speakers`"),
+        ("reader: emodb, split_pattern: '(a)'", "the `emodb` reader takes no `split_pattern`"),
         ("reader: folder, sheet: a", "the `folder` reader takes no `sheet`"),
         ("reader: csv, columns: {lable: a}", "columns.lable: .*did you mean 'label'"),
         ("reader: csv, speaker_pattern: '(a'", "not a regular expression"),

@@ -6,19 +6,23 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from safetensors.numpy import save
 
 from analysis.predictions import FILE as PREDICTIONS
 from grid import terminal
+from grid.bandwidth import narrowband_share
 from grid.exports import layout, pyfunc
 from grid.exports.choice import choose, is_oracle, read_study
 from grid.exports.provenance import describe
 from grid.exports.training import Trained, trained_model
 from grid.exports.upstream import bundle
 from grid.folder import STUDY, StudyFolder
+from grid.plan import Plan
 from grid.records import predictions
 from grid.study import MethodSpec, Study, UpstreamSpec
 from grid.study_file import save_study
+from grid.task_sources import labelled_sources
 
 HEADER = "# Written by `sergrid export`. Running this study reproduces the predictions.parquet beside it.\n"
 LONGEST_NAME, LONGEST_DESCRIPTION = 190, 3800
@@ -43,7 +47,7 @@ def write_export(
         if trained.run.features.upstream.source:
             bundle(trained.run.features.upstream, folder / layout.UPSTREAM)
         (folder / layout.WEIGHTS).write_bytes(save(trained.weights))
-        layout.write_json(folder / layout.MODEL, _model(fixed, trained))
+        layout.write_json(folder / layout.MODEL, _model(fixed, trained, choice.plan))
         save_study(fixed, folder / STUDY, HEADER)
         predictions(trained.tested).to_parquet(folder / PREDICTIONS, index=False)
         pyfunc.write_flavor(folder)
@@ -91,16 +95,17 @@ def _caveat(study: Study, trained: Trained) -> str:
     return ""
 
 
-def _model(fixed: Study, trained: Trained) -> dict[str, Any]:
+def _model(fixed: Study, trained: Trained, plan: Plan) -> dict[str, Any]:
     """All that a prediction needs besides the weights."""
-    method = trained.run.method
+    method, task = trained.run.method, trained.tested[0].cell.task
+    sources = labelled_sources(task.sources, task.labels, plan.corpora)
     adapted_to_speakers = method.reads_speakers and asdict(method).get("use_speakers", True)
     return {
-        "labels": trained.tested[0].cell.task.labels,
+        "labels": task.labels,
         "upstream": fixed.upstreams[0].model_dump(exclude={"name"}) | {"whole_clips": fixed.whole_clips},
         "method": method.name,
         "settings": asdict(method),
-        "narrowband_share": trained.tested[0].cell.task.narrowband,
+        "narrowband_share": narrowband_share(pd.concat(sources.values())),
         "logit_factor": trained.calibration.factor,
         "speakers": trained.fold.speakers if adapted_to_speakers else [],
     }

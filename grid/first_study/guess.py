@@ -22,7 +22,7 @@ from trainables.corpora.sheets import NoHeaderError, folded
 from trainables.errors import InputError, listed, unknown
 
 SHOWN_NAMES = 8
-MOST_UNCLAIMED = 0.01  # Of the clips whose paths name an emotion: a published corpus has a few odd files.
+MOST_UNCLAIMED = 3  # Of the clips whose paths name an emotion: a published corpus has a few odd files.
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,7 @@ def guess_source(path: Path, hints: Hints) -> Guess:
             why = (
                 "several fields hold emotions, and differ" if emotional else "nothing holds names of emotions"
             )
+            why += "" if emotional or guess.cells else ", such as a subfolder for each label"
             options = ["label", *["speaker"] * (not guess.has("speaker") and not hints.no_speakers)]
             raise guess.question(f"the label cannot be told, as {why}", *options)
         [label] = emotional
@@ -203,7 +204,16 @@ def _published(path: Path) -> Guess | None:
     if len(fitting) > 1:
         options = [f"--reader {guess.reader}" for guess in fitting]
         raise listed(f"{path}: its files are named like those of several corpora; choose one", options)
-    return fitting[0] if fitting else None
+    if not fitting:
+        return None
+    others = sorted({file.stem for file in files} - _labels_by_stem(fitting[0]).keys())
+    remark = f"It passes over the recordings named {some(others)}."
+    return replace(fitting[0], remarks=(remark,) if others else ())
+
+
+def _labels_by_stem(guess: Guess) -> dict[str, str]:
+    stems = (Path(sound.path).stem for sound in guess.clips["sound"])
+    return dict(zip(stems, guess.clips["label"], strict=True))
 
 
 def _is_that_corpus(guess: Guess, files: Sequence[Path]) -> bool:
@@ -212,10 +222,11 @@ def _is_that_corpus(guess: Guess, files: Sequence[Path]) -> bool:
         re.fullmatch(READERS[guess.reader].speakers, name) for name in guess.clips["speaker"].unique()
     ):
         return False
-    stems = (Path(sound.path).stem for sound in guess.clips["sound"])
-    taken = pd.Series([file.stem for file in files]).map(dict(zip(stems, guess.clips["label"], strict=True)))
+    stems = pd.Series([file.stem for file in files])
+    taken = stems.map(_labels_by_stem(guess))
     emotional = roles.label_fields(path_fields([file.relative_to(guess.path).as_posix() for file in files]))
     if not emotional:
         return bool(taken.notna().mean() > 0.5)  # Some come with their songs, or with whole sessions.
     own, read = emotional[0].values.map(emotion_of), taken.fillna("").map(emotion_of)
-    return bool(taken.isna().mean() <= MOST_UNCLAIMED and ((own == read) | (own == "") | taken.isna()).all())
+    agreed = (own == read) | (own == "") | taken.isna()
+    return bool(agreed.all() and stems[taken.isna()].nunique() <= MOST_UNCLAIMED)

@@ -124,7 +124,12 @@ def _download(hub_id: str, revision: str | None, patterns: list[str]) -> Path:
     try:
         # Asked first because it has a time limit: the download alone waits for ever on a silent hub.
         huggingface_hub.model_info(hub_id, revision=revision, timeout=HUB_SECONDS)
-        return Path(huggingface_hub.snapshot_download(hub_id, revision=revision, allow_patterns=patterns))
+        # Over that same connection: nearly all of a checkpoint is one file.
+        return Path(
+            huggingface_hub.snapshot_download(
+                hub_id, revision=revision, allow_patterns=patterns, max_workers=1
+            )
+        )
     except Exception as error:  # The hub's client has no common base for its HTTP, cache and name errors.
         raise InputError(
             f"cannot fetch {hub_id} from the Hugging Face hub ({first_line(error)})\n"

@@ -1,0 +1,58 @@
+"""Recordings as phones, browsers and converters save them."""
+
+import io
+from types import SimpleNamespace
+
+import av
+import numpy as np
+import scipy.signal
+
+FRAGMENTS = {"movflags": "frag_keyframe+empty_moov"}  # As a browser writes MP4, since it cannot seek.
+
+
+def babble(seconds, seed=0):
+    """At 16 kHz: noise that starts loud and then rests, so that a variable bitrate varies."""
+    random = np.random.default_rng(seed)
+    time = np.arange(round(seconds * 16000)) / 16000
+    tone = 0.2 * np.sin(2 * np.pi * random.uniform(150, 400) * time)
+    return tone + random.normal(0, 0.1, len(time)) * (time < 0.3)
+
+
+def encode(
+    path, wave, form="wav", codec="pcm_s16le", *, rate=16000, layout="mono", piped=False, vbr=False, video=0
+):
+    """A 16 kHz wave, the same in every channel, with `video` seconds of pictures."""
+    written = io.BytesIO()
+    options = FRAGMENTS if piped and form in ("mp4", "ipod", "3gp", "mov") else {}
+    with av.open(SimpleNamespace(write=written.write) if piped else written, "w", form, options) as file:
+        pictures = file.add_stream("mpeg4", 5, width=16, height=16) if video else None
+        quality = {"flags": "+qscale", "global_quality": "236"} if vbr else {}
+        track = file.add_stream(codec, rate, quality | {"strict": "-2"}, layout=layout)
+        channels = track.codec_context.layout.nb_channels
+        if not vbr and not codec.startswith(("pcm", "adpcm", "g72", "flac", "alac", "wavpack")):
+            track.codec_context.bit_rate = min(64000, 4 * rate) * channels
+        samples = scipy.signal.resample(wave, len(wave) * rate // 16000).astype(np.float32)
+        frame = av.AudioFrame.from_ndarray(samples.repeat(channels)[None], "flt", layout)
+        frame.rate, frame.pts = rate, 0
+        for number in range(5 * video):
+            picture = av.VideoFrame.from_ndarray(np.zeros((24, 16), np.uint8), "yuv420p")
+            picture.pts = number
+            file.mux(pictures.encode(picture))
+        file.mux([*track.encode(frame), *track.encode(), *(pictures.encode() if pictures else ())])
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(written.getvalue())
+    return path
+
+
+def restate(wav, size):
+    """Give it the header that it had when it held `size` bytes of samples."""
+    data = bytearray(wav.read_bytes())
+    at = data.index(b"data") + 4
+    data[4:8], data[at : at + 4] = (at - 4 + size).to_bytes(4, "little"), size.to_bytes(4, "little")
+    wav.write_bytes(data)
+    return wav
+
+
+def halve(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    return path
