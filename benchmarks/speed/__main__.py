@@ -18,6 +18,7 @@ ROWS = {
     "extraction": "benchmarks.speed.extraction",
     "orchestration": "benchmarks.speed.orchestration",
     "commands": "benchmarks.speed.commands",
+    "decoding": "benchmarks.speed.decoding",
     "scale": "benchmarks.speed.scale",
 }
 

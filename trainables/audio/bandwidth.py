@@ -1,11 +1,12 @@
 """Telling telephone audio from wideband, by what it holds and not by the rate that it was saved at."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
 WINDOW_SECONDS = 0.032
-WINDOWS = 32  # Spread over the clip.
+WINDOWS = 16  # Spread over the clip.
 TELEPHONE_HERTZ, ABOVE_HERTZ = (2000, 3200), (4800, 6500)
 CLIFF = 10 ** (-35 / 10)  # Between those two bands. Speech itself falls far less.
 
@@ -16,9 +17,14 @@ def is_narrowband(wave: np.ndarray, rate: int) -> bool:
         return True
     size = min(len(wave), 1 << round(math.log2(WINDOW_SECONDS * rate)))
     starts = np.arange(WINDOWS) * (len(wave) - size) // (WINDOWS - 1)
-    windows = np.lib.stride_tricks.sliding_window_view(wave, size)[starts]
-    power = np.square(np.abs(np.fft.rfft(windows * np.hanning(size).astype(np.float32)))).sum(axis=0)
+    windows = wave[starts[:, None] + np.arange(size)] * _taper(size)
+    power = np.square(np.abs(np.fft.rfft(windows))).sum(axis=0)
     within, above = (
         power[low * size // rate : high * size // rate].mean() for low, high in (TELEPHONE_HERTZ, ABOVE_HERTZ)
     )
     return bool(above < CLIFF * within)
+
+
+@lru_cache
+def _taper(size: int) -> np.ndarray:
+    return np.hanning(size)

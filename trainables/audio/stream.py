@@ -22,7 +22,7 @@ OPTIONS = {
     "format_whitelist": ",".join(STATE_THEIR_LENGTH + KEEP_TIME + STREAMS),
 }
 # A WAV's header says all. Examining its packets would take ten times as long as reading them.
-WAV_OPTIONS = {"max_probe_packets": "1", "analyzeduration": "1", "max_size": str(1 << 17)}
+WAV_OPTIONS = {"max_probe_packets": "1", "analyzeduration": "1", "max_size": "16384"}
 MISREAD_WAV_CODECS = (b"fmt \x38\0", b"fmt \x40\0")  # NMS ADPCM and G.721, of which FFmpeg makes noise.
 BLOCK_SAMPLES = 1 << 16
 SLACK_SECONDS = 0.1  # Codecs pad and delay, and timestamps jitter.
@@ -82,9 +82,9 @@ class Stream:
             raise FileFaultError("truncated", header.cut_off)
         if header.is_wav and header.start[12:16] + header.start[20:22] in MISREAD_WAV_CODECS:
             raise FileFaultError("not readable as audio", "convert it to plain WAV or FLAC")
-        options = OPTIONS | WAV_OPTIONS if header.is_wav else OPTIONS
+        form, options = ("wav", WAV_OPTIONS) if header.is_wav else (None, OPTIONS)
         try:
-            return av.open(_finished(self._path, header), "r", container_options=options)
+            return av.open(_finished(self._path, header), "r", form, container_options=options)
         except av.FFmpegError as error:
             raise self._unreadable(header, error) from None
 
@@ -211,8 +211,6 @@ def _floats(frame: av.AudioFrame) -> np.ndarray:
     """[channels, samples], from −1 to 1. FFmpeg's converter takes longer to set up than a clip to read."""
     samples = frame.to_ndarray()
     channels = samples if frame.format.is_planar else samples.reshape(frame.samples, -1).T
-    floats = channels.astype(np.float32, order="C")
-    if samples.dtype.kind != "f":
-        floats *= 2.0 ** (1 - 8 * samples.itemsize)
-        floats -= samples.dtype.kind == "u"
-    return floats
+    scale = 1 if samples.dtype.kind == "f" else 2.0 ** (1 - 8 * samples.itemsize)
+    floats = np.multiply(channels, scale, dtype=np.float32, order="C")
+    return floats - 1 if samples.dtype.kind == "u" else floats

@@ -20,7 +20,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 
 FORMAT = 2  # Raise it also when `audio.examine` gets stricter.
-THREADS = 4  # Each holds a whole clip.
+THREADS = min(4, os.cpu_count() or 1)  # Each holds a whole clip.
 BATCH = 64
 # Within a tick of the file system's clock, a file can change again and keep its times.
 SETTLED_NANOSECONDS = 2_000_000_000
