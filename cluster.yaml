@@ -60,6 +60,7 @@ setup_commands:
     export SERGRID_DATA=s3://$bucket/data
     export SERGRID_TRACKING=http://127.0.0.1:5001
     export RAY_AUTH_MODE=token
+    export RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor  # A worker may fetch a later patch than the head did.
     export RAY_USAGE_STATS_ENABLED=0
     export RAY_USAGE_STATS_REPORT_URL=nowhere  # Ray would still report that its reports are off.
     export MLFLOW_DISABLE_TELEMETRY=true
@@ -69,8 +70,9 @@ setup_commands:
     python3 -c 'import ensurepip' ||
     (sudo apt-get update -qq && sudo apt-get -o DPkg::Lock::Timeout=600 install -qq python3-venv)
   - >-
-    test -x ~/sergrid/venv/bin/uv ||
-    (python3 -m venv ~/sergrid/venv && ~/sergrid/venv/bin/pip install --quiet uv)
+    test -x ~/sergrid/venv/bin/python3.14 -a -x ~/sergrid/venv/bin/uv ||
+    (cd ~/sergrid && python3 -m venv uv && uv/bin/pip install --quiet uv &&
+    uv/bin/uv venv --quiet --clear --python 3.14 venv && uv/bin/uv pip install --quiet --python venv uv)
   # For `ray attach`, `ray exec` and `ray down`.
   - grep -qsF '. ~/sergrid/env' ~/.bashrc || echo '. ~/sergrid/env' >> ~/.bashrc
 

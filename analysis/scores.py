@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from analysis.predictions import TaskPredictions
     from analysis.uncertainty import Tally
 
-ClassCounts = dict[str, list[int]]  # Label -> [clips recognised, clips].
+type ClassCounts = dict[str, list[int]]  # Label -> [clips recognised, clips].
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from trainables.corpora import READERS
 from trainables.features.upstreams import SHORT_NAMES
 from trainables.methods import METHODS
 
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 
 
 def schema_text() -> str:

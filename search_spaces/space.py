@@ -9,7 +9,7 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-Values = dict[str, Any]
+type Values = dict[str, Any]
 
 
 def _distribution(name: str, given: Any, start: Any) -> BaseDistribution:

@@ -15,7 +15,9 @@ from trainables.tensor_files import TensorFile, write_tensors
 
 FORMAT = "1"
 REPORT_SECONDS = 1
-Report = Callable[[float, Sequence[Curves]], object]  # Told the share that is done, and each run's curves.
+type Report = Callable[
+    [float, Sequence[Curves]], object
+]  # Told the share that is done, and each run's curves.
 
 
 @dataclass(frozen=True)

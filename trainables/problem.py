@@ -9,7 +9,7 @@ import numpy as np
 from trainables.metrics import unweighted_accuracy
 from trainables.storage import fingerprint
 
-Curves = dict[str, list[tuple[int, float]]]
+type Curves = dict[str, list[tuple[int, float]]]
 UNKNOWN_SPEAKER = -1
 
 

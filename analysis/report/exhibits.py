@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # A section's content is its template's variables; or the reason why it is empty; or None to leave it out.
-Content = dict[str, Any] | str | None
+type Content = dict[str, Any] | str | None
 Column = str | tuple[str, Callable[[Any], str]]  # A heading for words, or one with a format for numbers.
-Fit = Callable[[str, float], str]  # Breaks a label into lines of at most so many inches.
+type Fit = Callable[[str, float], str]  # Breaks a label into lines of at most so many inches.
 
 
 @dataclass(frozen=True)

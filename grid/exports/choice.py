@@ -18,7 +18,7 @@ from search_spaces import FileError, read_yaml
 from trainables.errors import InputError, listed, unknown
 from trainables.methods.auto import Auto
 
-System = tuple[str, str]  # The names of an upstream and a method in the study.
+type System = tuple[str, str]  # The names of an upstream and a method in the study.
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ COLUMN_NAMES = {  # The likeliest first. A header may add words like `id` to the
 FILLER = re.compile(r"[\W_]|(?:id|name|number|no|code|label|time|set|sec|seconds|\bs)(?=$|[\W_])")
 TRIED_CUTS = 9
 
-Cells = dict[str, list[str]]  # By the name of their column.
+type Cells = dict[str, list[str]]  # By the name of their column.
 
 
 def find_table(folder: Path, audio_folder: Path | None, passed_over: str) -> Path | None:

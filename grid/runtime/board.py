@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-Progress = tuple[float, Sequence[Any]]  # The share that is done, and each run's curves.
+type Progress = tuple[float, Sequence[Any]]  # The share that is done, and each run's curves.
 
 
 class Board:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 
 from pyarrow import ArrowException, fs
 
@@ -16,7 +16,6 @@ from trainables.errors import InputError
 from trainables.storage import atomic, fingerprint
 from trainables.writable import require_writable_cache
 
-T = TypeVar("T")
 TRANSFERS = 16
 
 

@@ -4,13 +4,10 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from trainables.audio import Sound
 from trainables.corpora.files import find_audio, plain_stem
 from trainables.errors import refuse
-
-T = TypeVar("T")
 
 NO_AUDIO = "labelled, but no audio"
 NO_LABEL = "audio, but no label line"
@@ -35,7 +32,7 @@ class Dropped:
     fault: str = ""  # Particulars, if it may be dropped only with `skip_unusable`.
 
 
-Found = list[Clip | Dropped]
+type Found = list[Clip | Dropped]
 
 
 def clip_at(root: Path, file: Path, label: str, speaker: str, part: str = "") -> Clip:

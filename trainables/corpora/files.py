@@ -4,13 +4,10 @@ import os
 import re
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from trainables.audio import AUDIO_SUFFIXES, SUFFIXES
 from trainables.errors import InputError, refuse
 from trainables.storage import file_digest
-
-T = TypeVar("T")
 
 UNFINISHED = ".unfinished"  # Ends the name of a folder that a download is still filling.
 

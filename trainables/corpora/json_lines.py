@@ -5,12 +5,10 @@ import json
 import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from trainables.corpora.clips import LATEST_SECONDS
 from trainables.errors import InputError, refuse
-
-T = TypeVar("T")
 
 SUFFIXES = (".jsonl", ".jsonl.gz")
 

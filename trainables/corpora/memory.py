@@ -9,15 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
 
 from trainables import audio
 from trainables.audio import Heard, Sound
 from trainables.errors import UnusableAudioError
 from trainables.storage import atomic, file_digest, fingerprint
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 FORMAT = 2  # Raise it also when `audio.examine` gets stricter.
 THREADS = min(4, os.cpu_count() or 1)  # Each holds a whole clip.

@@ -21,8 +21,8 @@ DELIMITERS = ",;\t"
 TOP_ROWS = 100  # They hold the header, and show the delimiter.
 TOP_CHARACTERS = 50_000
 
-Row = list[str]  # Without empty cells at its end.
-HeaderFinder = Callable[[list[Row]], int | None]  # Which of a table's top rows names its columns.
+type Row = list[str]  # Without empty cells at its end.
+type HeaderFinder = Callable[[list[Row]], int | None]  # Which of a table's top rows names its columns.
 
 
 def folded(text: str) -> str:

@@ -22,8 +22,10 @@ from trainables.tensor_files import TensorSpool
 SHARD_SECONDS = 180
 PASS_SECONDS = 3600  # Of a recording, whose cuts wait in memory until their shards take them.
 
-Reduced = tuple[int, list[np.ndarray]]  # A window's number of frames, and the window in each form.
-Map = Callable[[Callable[[list[Tensor]], list[Reduced]], Iterable[list[Tensor]]], Iterable[list[Reduced]]]
+type Reduced = tuple[int, list[np.ndarray]]  # A window's number of frames, and the window in each form.
+type Map = Callable[
+    [Callable[[list[Tensor]], list[Reduced]], Iterable[list[Tensor]]], Iterable[list[Reduced]]
+]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from trainables.features.upstreams import FAMILIES, Upstream
 BATCH_SAMPLES = {"cpu": 30 * SAMPLE_RATE, "cuda": 330 * SAMPLE_RATE}
 LEAST_SAMPLES = SAMPLE_RATE // 6  # What the shortest clip takes of a batch, once it is padded.
 
-Extractor = Callable[[list[Tensor]], list[Tensor]]  # Windows to each one's [frames, layers, width].
+type Extractor = Callable[[list[Tensor]], list[Tensor]]  # Windows to each one's [frames, layers, width].
 
 _loading = threading.Lock()
 

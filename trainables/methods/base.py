@@ -13,7 +13,7 @@ from trainables.monitor import Monitor
 from trainables.networks.inputs import Inputs
 from trainables.problem import Curves, Problem
 
-Weights = dict[str, Tensor]
+type Weights = dict[str, Tensor]
 UNHASHED = [("adabn", False), ("replicas", 1), ("use_shares", True)]
 
 

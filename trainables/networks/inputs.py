@@ -20,7 +20,7 @@ from trainables.problem import Labelled
 WHOLE_CLIP_FRAMES = {"cpu": 1024, "cuda": 32768}  # Of a batch: a CPU wants it in its cache.
 LEAST_REAL_SHARE = 0.8  # Of a padded clip.
 STEPS_CUT_AT_ONCE = 8
-Whole = tuple[Tensor, Tensor, Tensor | None]  # Places in the rows, clips, and any padded clips' lengths.
+type Whole = tuple[Tensor, Tensor, Tensor | None]  # Places in the rows, clips, and any padded clips' lengths.
 
 
 class Inputs(ABC):

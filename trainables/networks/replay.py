@@ -10,9 +10,9 @@ from torch import Tensor
 
 from trainables.networks.tape import Tape
 
-HostFunction = Callable[[np.ndarray], np.ndarray]
-OnHost = Callable[[HostFunction, Tensor], Tensor]
-Pieces = list[Callable[[], object]]
+type HostFunction = Callable[[np.ndarray], np.ndarray]
+type OnHost = Callable[[HostFunction, Tensor], Tensor]
+type Pieces = list[Callable[[], object]]
 WARM_UP_STEPS = 3
 
 

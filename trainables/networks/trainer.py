@@ -14,7 +14,9 @@ from trainables.networks.objective import Encoded, Objective
 from trainables.networks.replay import OnHost, Replayed
 from trainables.networks.replicas import Replicas
 
-Batch = tuple[Tensor, Tensor, Tensor]  # Crops, the source's labels, and the share of the steps that is done.
+type Batch = tuple[
+    Tensor, Tensor, Tensor
+]  # Crops, the source's labels, and the share of the steps that is done.
 
 
 class Trainer:
