@@ -186,7 +186,11 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--label", metavar="FIELD", help="a column, or the number of a field of the paths")
     voices = init.add_mutually_exclusive_group()
     voices.add_argument("--speaker", metavar="FIELD", help="likewise; init lists them where it cannot tell")
-    voices.add_argument("--no-speakers", action="store_true", help="split at random; scores are optimistic")
+    voices.add_argument(
+        "--no-speakers",
+        action="store_true",
+        help="if nobody knows them: split at random, for optimistic scores",
+    )
 
     run = command("run", _run, "run, resume or extend a study, then report")
     check = command("check", _check, "validate a study and its audio, and show its size")

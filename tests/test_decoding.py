@@ -120,13 +120,8 @@ def test_real_speech_in_any_container_is_labelled_as_its_wav(speech):
     originals, copies, how = zip(*pairs, strict=True)
     first, second = (grid.predict(folder / "model", each).filter(regex="^p_") for each in (originals, copies))
     gaps = (first - second).abs().max(axis="columns")
-    print(
-        "GAPS",
-        gaps.describe(),
-        (first.idxmax(axis=1) == second.idxmax(axis=1)).mean(),
-        [how[n] for n in gaps.nlargest(4).index],
-    )
-    assert gaps.mean() < 0.03 and gaps.max() < 0.25, how[gaps.argmax()]
+    assert list(first.idxmax(axis="columns")) == list(second.idxmax(axis="columns"))
+    assert gaps.mean() < 0.01 and gaps.max() < 0.25, how[gaps.argmax()]
 
 
 @pytest.mark.parametrize(("rate", "layout"), [(16000, "mono"), (44100, "stereo")])

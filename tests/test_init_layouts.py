@@ -6,6 +6,8 @@ import tempfile
 from contextlib import chdir
 from itertools import product
 from pathlib import Path
+from random import Random
+from uuid import UUID
 
 import pytest
 from hypothesis import given, settings
@@ -215,3 +217,22 @@ def test_one_emotion_gets_one_word_across_corpora():
             set(study.labels)
         ] * 2
     assert len(study.labels) == 2 and re.fullmatch("anger|angry", study.labels[0])
+
+
+@pytest.mark.parametrize("name", ["Recording ({n}).m4a", "{id}.webm", "{n}.wav"])
+def test_names_that_only_count_name_no_speaker(name, capsys):
+    random = Random(0)
+    names = (
+        name.format(n=n, id=UUID(int=random.getrandbits(128), version=4)) for _ in "ab" for n in range(1, 81)
+    )
+    touch(*(f"data/{['sad', 'angry'][n // 80]}/{each}" for n, each in enumerate(names)))
+    Path("data/settings.json").write_text("{")
+    assert main(["init", "data"]) == 0 and "and no speakers" in capsys.readouterr().out
+
+
+def test_a_label_of_several_words_stays_whole():
+    labels = {"not_happy", "happy", "sad", "pleasant_surprise"}
+    touch(*(f"data/{label}/{who}_1.wav" for label in labels for who in PEOPLE[0]))
+    assert main(["init", "data"]) == 0 and set(written()[1]["label"]) == labels
+    touch(*(f"flat/{who}_{label}_1.wav" for label in labels for who in PEOPLE[0]))
+    assert main(["init", "flat", "--out", "flat.yaml"]) == 2

@@ -12,7 +12,7 @@ import pandas as pd
 
 from trainables.corpora.sheets import folded
 
-SEPARATORS = ("_", "_ .-")  # The first alone keeps a name like anna-lena whole.
+SEPARATORS = "_ .()-"
 MOST_PARTS = 12  # Of a name, and of a path.
 
 
@@ -75,7 +75,9 @@ def _in_folders(names: set[str]) -> Iterator[str]:
 
 def _parts(names: set[str], never: str) -> Iterator[str]:
     """Patterns that each match a whole name. Where names differ in length, parts count from either end."""
-    for separators in SEPARATORS if any("_" in name for name in names) else SEPARATORS[1:]:
+    used = "".join(mark for mark in SEPARATORS if any(mark in name for name in names)) or "_"
+    # The underscore alone keeps a name like anna-lena whole.
+    for separators in dict.fromkeys(["_", used] if "_" in used else [used]):
         outside = never.strip(separators) + separators
         part, gap = f"[^{outside}]+", f"[{separators}]+"
         split = [re.findall(part, name) for name in names]

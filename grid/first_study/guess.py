@@ -22,6 +22,7 @@ from trainables.corpora.sheets import NoHeaderError, folded
 from trainables.errors import InputError, listed, unknown
 
 SHOWN_NAMES = 8
+NO_SPEAKER = "the speaker cannot be told (if nobody knows who speaks, see `sergrid init --help`)"
 MOST_UNCLAIMED = 3  # Of the clips whose paths name an emotion: a published corpus has a few odd files.
 
 
@@ -101,9 +102,9 @@ def guess_source(path: Path, hints: Hints) -> Guess:
         [label] = emotional
     labelled = _with_label(guess, label)
     if not (speaker or hints.no_speakers or guess.has("speaker")):
-        speaker, might_be_there = roles.speaker_fields(fields, labelled.clips)
+        speaker, might_be_there = roles.speaker_field(fields, labelled.clips)
         if might_be_there and not speaker:
-            raise guess.question("the speaker cannot be told", *["label"] * bool(hints.label), "speaker")
+            raise guess.question(NO_SPEAKER, *["label"] * bool(hints.label), "speaker")
     split = None if guess.has("part") else roles.split_field(fields)
     return labelled.changed(
         speaker_pattern=speaker and speaker.pattern,
@@ -128,7 +129,7 @@ def guess_target(path: Path, labels: Iterable[str]) -> Guess:
             labelled = guess.changed(unlabelled=True)
     if guess.has("speaker"):
         return labelled
-    speaker, _ = roles.speaker_fields(guess.fields, labelled.clips)
+    speaker, _ = roles.speaker_field(guess.fields, labelled.clips)
     return (
         labelled.changed(speaker_pattern=speaker.pattern)
         if speaker and speaker.values.ne("").all()

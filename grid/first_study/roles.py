@@ -34,23 +34,29 @@ OTHER_WORDS = (
 )
 GENDERS = {"f", "m", "w", "female", "male", "woman", "man", "women", "men"}
 FEWEST_CLIPS_A_SPEAKER = 3
+MOSTLY_UNIQUE = 0.9  # Random names repeat by chance.
 LONGEST_INITIALS = 3
 
 
 def label_fields(fields: Sequence[Field]) -> list[Field]:
-    """Those that hold emotions. Of several that agree, only the one that names the most clips'."""
-    emotional = [(field, field.values.map(emotion_of)) for field in fields if are_emotions(field.distinct)]
-    emotional.sort(key=lambda each: (each[1] == "").sum())
-    best = emotional[:1]
-    disagreeing = [each for each in emotional[1:] if ((each[1] != best[0][1]) & (each[1] != "")).any()]
-    return [field for field, _ in best + disagreeing]
+    """Those that hold emotions, less any that only repeats another, or is a part of it like `not_happy`'s."""
+    chosen: list[Field] = []
+    for field in fields:
+        if are_emotions(field.distinct) and not any(_repeats(field, other) for other in chosen):
+            chosen.append(field)
+    return chosen
+
+
+def _repeats(field: Field, other: Field) -> bool:
+    pairs = set(zip(field.values, other.values, strict=True))
+    return all(folded(own) in folded(its) or emotion_of(own) == emotion_of(its) != "" for own, its in pairs)
 
 
 def split_field(fields: Sequence[Field]) -> Field | None:
     return next((field for field in fields if _are_sides(field) and field.values.ne("").all()), None)
 
 
-def speaker_fields(fields: Sequence[Field], clips: pd.DataFrame) -> tuple[Field | None, bool]:
+def speaker_field(fields: Sequence[Field], clips: pd.DataFrame) -> tuple[Field | None, bool]:
     """The one that names the speakers, if that can be told, and whether any might."""
     files = pd.Series([sound.path for sound in clips["sound"]])
     labels = clips["label"].reset_index(drop=True)
@@ -63,8 +69,10 @@ def speaker_fields(fields: Sequence[Field], clips: pd.DataFrame) -> tuple[Field 
         for field in reversed(possible)
         if field.groups not in others and len(field.distinct) < files.nunique() and not _counts(field, labels)
     }
-    if len(repeated) != 1:
-        return None, bool(repeated)
+    if all(len(field.distinct) > MOSTLY_UNIQUE * files.nunique() for field in repeated.values()):
+        return None, False
+    if len(repeated) > 1:
+        return None, True
     [only] = repeated.values()
     genders = [field for field in fields if _are_genders(field)]
     return only if _are_ids(only, labels) and all(

@@ -96,8 +96,10 @@ def _names_audio(path: Path, finder: AudioFinder) -> bool:
     """A table that is faulty further on is the user's to mend, and not to be passed over."""
     try:
         return bool(_opened(path, finder))
-    except sheets.NoHeaderError:
-        return False
+    except InputError as error:
+        if isinstance(error, sheets.NoHeaderError) or path.suffix.lower() == ".json":  # Few such are tables.
+            return False
+        raise
 
 
 def _path_column(path: Path, cells: Cells, finder: AudioFinder) -> str:
