@@ -317,3 +317,15 @@ def test_check_and_predict_name_a_difference_in_bandwidth(study, tmp_path, capsy
     assert "The bandwidth differs: 100% of the clips" in capsys.readouterr().err
     grid.predict(tmp_path / "model", load_study(study).corpora["studio"].path.parent)
     assert "bandwidth" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", ["ogg", "webm"])
+def test_a_part_of_a_broadcast_starts_at_its_own_start(tmp_path, form):
+    whole = encode(tmp_path / "a", babble(3), form, "libopus")
+    with av.open(whole) as source, av.open(tmp_path / "b", "w", form, {"output_ts_offset": "100"}) as out:
+        track = out.add_stream_from_template(source.streams[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.stream = track
+            out.mux(packet)
+    assert len(load(tmp_path / "b")) == pytest.approx(48000, abs=800)
+    assert len(load(tmp_path / "b", (1, 2))) == 16000

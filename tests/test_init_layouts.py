@@ -231,8 +231,15 @@ def test_names_that_only_count_name_no_speaker(name, capsys):
 
 
 def test_a_label_of_several_words_stays_whole():
-    labels = {"not_happy", "happy", "sad", "pleasant_surprise"}
+    labels = {"not_happy", "angry", "sad", "pleasant_surprise"}
     touch(*(f"data/{label}/{who}_1.wav" for label in labels for who in PEOPLE[0]))
     assert main(["init", "data"]) == 0 and set(written()[1]["label"]) == labels
     touch(*(f"flat/{who}_{label}_1.wav" for label in labels for who in PEOPLE[0]))
     assert main(["init", "flat", "--out", "flat.yaml"]) == 2
+
+
+def test_numbered_folders_of_one_emotion_are_not_several_labels():
+    touch(*(f"data/{n}_{label}/{who}.wav" for n in "12" for label in EMOTIONS[0] for who in PEOPLE[0]))
+    assert main(["init", "data"]) == 0 and set(written()[1]["label"]) == set(EMOTIONS[0])
+    touch(*(f"more/{label}{n}/{who}.wav" for n in ("", " 2") for label in EMOTIONS[0] for who in PEOPLE[0]))
+    assert main(["init", "more", "--out", "more.yaml"]) == 2

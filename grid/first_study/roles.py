@@ -49,7 +49,8 @@ def label_fields(fields: Sequence[Field]) -> list[Field]:
 
 def _repeats(field: Field, other: Field) -> bool:
     pairs = set(zip(field.values, other.values, strict=True))
-    return all(folded(own) in folded(its) or emotion_of(own) == emotion_of(its) != "" for own, its in pairs)
+    is_part = field.groups == other.groups and all(folded(own) in folded(its) for own, its in pairs)
+    return is_part or all(emotion_of(own) == emotion_of(its) != "" or own == its for own, its in pairs)
 
 
 def split_field(fields: Sequence[Field]) -> Field | None:
@@ -64,6 +65,7 @@ def speaker_field(fields: Sequence[Field], clips: pd.DataFrame) -> tuple[Field |
     if named := {field.groups: field for field in reversed(possible) if _names_people(field)}:
         return named.popitem()[1] if len(named) == 1 else None, True
     others = {field.groups for field in fields if field not in possible}
+    possible.sort(key=lambda field: len(re.findall(r"[\W_]", field.distinct[0])))  # 0011 before test_0011.
     repeated = {
         field.groups: field
         for field in reversed(possible)

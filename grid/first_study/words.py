@@ -26,8 +26,8 @@ ALSO_NAMES = {"joy", "ira", "bang", "mutlu", "cal", "ang"}
 
 @cache
 def emotion_of(word: str) -> str:
-    """Its English name, or "" if it is none. A class may be numbered, as in `01_angry`."""
-    return EMOTIONS.get(plain(word).lstrip("0123456789"), "")
+    """Its English name, or "" if it is none."""
+    return EMOTIONS.get(plain(word), "")
 
 
 def are_emotions(values: Iterable[str]) -> bool:

@@ -54,7 +54,7 @@ class Stream:
         self.rate = self._channels = 0
         self.header_seconds = math.inf  # Where a reader that trusts the header would stop.
         self._stated_seconds = 0.0  # What a whole file must nearly have.
-        self._lost_seconds = self._others_end = 0.0
+        self._lost_seconds = self._others_end = self._first_stamp = 0.0
 
     def blocks(self, earliest: float = 0) -> Iterator[Block]:
         """Those before `earliest` seconds may be left out. Raises `FileFaultError`, also after the last."""
@@ -64,7 +64,7 @@ class Stream:
                 block = self._block(start, frame, container.streams.audio[0])
                 end = block.start + block.channels.shape[1]
                 yield block
-        seconds = max(end / (self.rate or 1), self._others_end)
+        seconds = max(end / (self.rate or 1) + self._first_stamp + self._lost_seconds, self._others_end)
         if seconds < min(WHOLE_SHARE * self._stated_seconds, self._stated_seconds - SLACK_SECONDS):
             raise FileFaultError("truncated", f"{seconds:.2f} of {self._stated_seconds:.2f} s")
         self.require_intact(seconds)
@@ -109,7 +109,11 @@ class Stream:
         seconds = self._sought(container, form, earliest)
         queue, start, kind, timed = av.AudioFifo(), seconds, None, form in KEEP_TIME
         for frame in self._frames(container, track, form):
-            stamp = (frame.time or 0) if timed else 0
+            if kind is None:  # A part of a broadcast keeps the broadcast's times.
+                self._first_stamp = max(
+                    0, (container.start_time or 0) / av.time_base if timed else frame.time or 0
+                )
+            stamp = (frame.time or 0) - self._first_stamp if timed else 0
             pause = stamp > seconds + SLACK_SECONDS
             own = frame.rate, frame.format.name, frame.layout.name
             if pause or own != kind or queue.samples >= BLOCK_SAMPLES:
