@@ -37,8 +37,14 @@ PEOPLE = [
     ["f01", "m01", "f02"],
     ["joy", "tom", "mia"],
 ]
-IDS = [["DC", "JE", "JK"], ["0011", "0012", "0013"], ["s1", "s2", "s3"], ["tahmid", "oyelaran", "wojtek"]]
-TEXTS = [["back", "mark", "chair", "kite"], ["sent1", "sent2"], ["dogs", "kids"]]
+IDS = [
+    ["DC", "JE", "JK"],
+    ["0011", "0012", "0013"],
+    ["s1", "s2", "s3"],
+    ["tahmid", "oyelaran", "wojtek"],
+    ["p1", "p2"],
+]
+TEXTS = [["back", "mark", "chair"], ["sent1", "sent2"], ["dogs", "kids"]]
 TEXT_IDS = [["s01", "s02", "s03"], ["01", "02", "03"], ["a01", "a02", "b01"], ["IEO", "TIE", "DFA"]]
 
 

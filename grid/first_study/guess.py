@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +12,9 @@ import pandas as pd
 
 from grid.first_study import roles
 from grid.first_study.fields import Field, path_fields
+from grid.first_study.published import recognised
 from grid.first_study.tables import Cells, find_table, table_options
-from grid.first_study.words import emotion_of
+from grid.first_study.words import are_emotions, emotion_of
 from trainables.corpora import READERS, emobox, json_lines, lhotse, read_clips
 from trainables.corpora.files import recordings_under
 from trainables.corpora.options import Options, file_paths
@@ -23,7 +23,6 @@ from trainables.errors import InputError, listed, unknown
 
 SHOWN_NAMES = 8
 NO_SPEAKER = "the speaker cannot be told (if nobody knows who speaks, see `sergrid init --help`)"
-MOST_UNCLAIMED = 3  # Of the clips whose paths name an emotion: a published corpus has a few odd files.
 
 
 @dataclass(frozen=True)
@@ -93,10 +92,10 @@ def guess_source(path: Path, hints: Hints) -> Guess:
     label, speaker = (_numbered(guess, each) for each in (hints.label, hints.speaker))
     if not label and (guess.reader == "folder" or not guess.has("label")):
         if len(emotional := roles.label_fields(fields)) != 1:
-            why = (
-                "several fields hold emotions, and differ" if emotional else "nothing holds names of emotions"
+            why = "nothing holds names of emotions" + ", such as a subfolder for each label" * (
+                not guess.cells
             )
-            why += "" if emotional or guess.cells else ", such as a subfolder for each label"
+            why = "several fields hold emotions, and differ" if emotional else why
             options = ["label", *["speaker"] * (not guess.has("speaker") and not hints.no_speakers)]
             raise guess.question(f"the label cannot be told, as {why}", *options)
         [label] = emotional
@@ -113,12 +112,17 @@ def guess_source(path: Path, hints: Hints) -> Guess:
     )
 
 
-def guess_target(path: Path, labels: Iterable[str]) -> Guess:
+def guess_target(path: Path, labels: Sequence[str]) -> Guess:
     """It needs neither labels nor speakers, so it goes without those that cannot be told."""
-    guess, wanted = _opened(path, Hints()), {emotion_of(label) or folded(label) for label in labels}
+    guess, words, emotions = (
+        _opened(path, Hints()),
+        set(map(folded, labels)),
+        set(map(emotion_of, labels)) - {""},
+    )
 
-    def are_labels(values: Iterable[str]) -> bool:
-        return any((emotion_of(value) or folded(value)) in wanted for value in values)
+    def are_labels(values: Sequence[str]) -> bool:
+        translated = are_emotions(values) and not emotions.isdisjoint(map(emotion_of, values))
+        return translated or not words.isdisjoint(map(folded, values))
 
     labelled = guess
     if not are_labels(guess.clips["label"].unique()):
@@ -130,11 +134,9 @@ def guess_target(path: Path, labels: Iterable[str]) -> Guess:
     if guess.has("speaker"):
         return labelled
     speaker, _ = roles.speaker_field(guess.fields, labelled.clips)
-    return (
-        labelled.changed(speaker_pattern=speaker.pattern)
-        if speaker and speaker.values.ne("").all()
-        else labelled
-    )
+    if speaker and speaker.values.ne("").all():
+        return labelled.changed(speaker_pattern=speaker.pattern)
+    return labelled
 
 
 def _with_label(guess: Guess, field: Field | None) -> Guess:
@@ -195,39 +197,7 @@ def _table(path: Path, audio: Path | None, named: dict[str, str]) -> Guess:
 
 
 def _published(path: Path) -> Guess | None:
-    readings = []
-    for name, reader in READERS.items():
-        with suppress(InputError):
-            if not reader.is_general:
-                readings.append(Guess.reading(name, path))
-    files = recordings_under(path) if readings else []
-    fitting = [guess for guess in readings if _is_that_corpus(guess, files)]
-    if len(fitting) > 1:
-        options = [f"--reader {guess.reader}" for guess in fitting]
-        raise listed(f"{path}: its files are named like those of several corpora; choose one", options)
-    if not fitting:
+    if not (corpus := recognised(path)):
         return None
-    others = sorted({file.stem for file in files} - _labels_by_stem(fitting[0]).keys())
-    remark = f"It passes over the recordings named {some(others)}."
-    return replace(fitting[0], remarks=(remark,) if others else ())
-
-
-def _labels_by_stem(guess: Guess) -> dict[str, str]:
-    stems = (Path(sound.path).stem for sound in guess.clips["sound"])
-    return dict(zip(stems, guess.clips["label"], strict=True))
-
-
-def _is_that_corpus(guess: Guess, files: Sequence[Path]) -> bool:
-    """Not if its reader would pass over a user's own clips, or overrule the labels in their paths."""
-    if not all(
-        re.fullmatch(READERS[guess.reader].speakers, name) for name in guess.clips["speaker"].unique()
-    ):
-        return False
-    stems = pd.Series([file.stem for file in files])
-    taken = stems.map(_labels_by_stem(guess))
-    emotional = roles.label_fields(path_fields([file.relative_to(guess.path).as_posix() for file in files]))
-    if not emotional:
-        return bool(taken.notna().mean() > 0.5)  # Some come with their songs, or with whole sessions.
-    own, read = emotional[0].values.map(emotion_of), taken.fillna("").map(emotion_of)
-    agreed = (own == read) | (own == "") | taken.isna()
-    return bool(agreed.all() and stems[taken.isna()].nunique() <= MOST_UNCLAIMED)
+    remarks = (f"It passes over the recordings named {some(corpus.others)}.",) if corpus.others else ()
+    return Guess(corpus.reader, path, Options(), corpus.clips, remarks=remarks)

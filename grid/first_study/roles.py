@@ -1,4 +1,4 @@
-"""Which field of the paths is the label, the speaker or the split. None is chosen on a mere likelihood."""
+"""Which field of the paths is the label, the speaker or the split."""
 
 import re
 from collections.abc import Sequence
@@ -11,26 +11,12 @@ from trainables.corpora.sheets import folded
 from trainables.corpora.splits import SIDES
 
 SPEAKER_WORDS = (
-    *("speaker", "spk", "spkr", "spker", "actor", "actress", "subject", "subj", "participant", "talker"),
-    *("person", "sprecher", "locuteur", "hablante", "voice", "caller", "user"),
+    "speaker|spk|spkr|spker|actor|actress|subject|subj|participant|talker|person|sprecher|locuteur|hablante"
 )
 OTHER_WORDS = (
-    *("sentence", "sent", "sen", "satz", "phrase", "text", "txt", "prompt", "word", "line", "item", "stim"),
-    *(
-        "statement",
-        "script",
-        "utterance",
-        "utt",
-        "take",
-        "rep",
-        "repetition",
-        "trial",
-        "turn",
-        "clip",
-        "file",
-    ),
-    *("sample", "audio", "wav", "rec", "recording", "call", "segment", "seg", "chunk", "part", "session"),
-    *("ses", "day", "week", "batch", "fold", "dia", "dialog", "mic", "channel", "ch", "level", "intensity"),
+    "sentence|sent|sen|satz|phrase|text|txt|prompt|word|line|item|stim|statement|script|utterance|utt|take|rep"
+    "|repetition|trial|turn|clip|file|sample|audio|wav|rec|recording|call|segment|seg|chunk|part|session|ses"
+    "|day|week|batch|fold|dia|dialog|mic|channel|ch|level|intensity"
 )
 GENDERS = {"f", "m", "w", "female", "male", "woman", "man", "women", "men"}
 FEWEST_CLIPS_A_SPEAKER = 3
@@ -64,22 +50,19 @@ def speaker_field(fields: Sequence[Field], clips: pd.DataFrame) -> tuple[Field |
     possible = [field for field in fields if not _is_something_else(field, labels)]
     if named := {field.groups: field for field in reversed(possible) if _names_people(field)}:
         return named.popitem()[1] if len(named) == 1 else None, True
-    others = {field.groups for field in fields if field not in possible}
     possible.sort(key=lambda field: len(re.findall(r"[\W_]", field.distinct[0])))  # 0011 before test_0011.
     repeated = {
         field.groups: field
         for field in reversed(possible)
-        if field.groups not in others and len(field.distinct) < files.nunique() and not _counts(field, labels)
+        if len(field.distinct) < files.nunique() and not _counts(field, labels)
     }
     if all(len(field.distinct) > MOSTLY_UNIQUE * files.nunique() for field in repeated.values()):
         return None, False
     if len(repeated) > 1:
         return None, True
     [only] = repeated.values()
-    genders = [field for field in fields if _are_genders(field)]
-    return only if _are_ids(only, labels) and all(
-        _divides(only.values, each.values) for each in genders
-    ) else None, True
+    of_one_sex = all(_divides(only.values, field.values) for field in fields if _are_genders(field))
+    return only if of_one_sex and _are_ids(only, labels) else None, True
 
 
 def _is_something_else(field: Field, labels: pd.Series) -> bool:
@@ -99,9 +82,9 @@ def _names_people(field: Field) -> bool:
     return by_sex or _is_called(field, SPEAKER_WORDS) or are_given_names(field.distinct)
 
 
-def _is_called(field: Field, words: Sequence[str]) -> bool:
+def _is_called(field: Field, words: str) -> bool:
     """As in `spk07`, `Actor_07`, or the `07` of `speaker-07`."""
-    word = f"(?:{'|'.join(words)})s?"
+    word = f"(?:{words})s?"
     if all(re.fullmatch(rf"{word}[_ .-]?(?:[a-z]?\d+|[a-z])", folded(value)) for value in field.distinct):
         return True
     # In `call_anna_01` it is the file that is a call. A folder named `audio` says nothing of the names in it.

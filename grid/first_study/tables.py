@@ -16,7 +16,7 @@ from trainables.errors import InputError, listed
 
 COLUMN_NAMES = {  # The likeliest first. A header may add words like `id` to them.
     "label": ("label", "emotion", "emo", "emoclass", "class", "category", "gefühl", "émotion", "emoción"),
-    "speaker": SPEAKER_WORDS[: SPEAKER_WORDS.index("voice")],
+    "speaker": tuple(SPEAKER_WORDS.split("|")),
     "split": ("split", "partition", "subset", "set", "fold"),
     "start": ("start", "begin", "onset"),
     "end": ("end", "stop", "offset"),

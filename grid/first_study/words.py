@@ -44,4 +44,4 @@ def are_emotions(values: Iterable[str]) -> bool:
 def are_given_names(values: Iterable[str]) -> bool:
     """Whether a good part are: no list has every name, and a few names are words too."""
     distinct = set(map(plain, values))
-    return 3 * len(distinct & GIVEN_NAMES) >= len(distinct)
+    return len(distinct & GIVEN_NAMES) >= max(2, len(distinct) / 3)
