@@ -68,6 +68,7 @@ def check_audio(clips: Sequence[Clip]) -> list[Checked]:
         if not Path(clip.path).is_file():
             return f"{clip.path}: no such file"
         try:
+            clip.path.encode()  # A table of results could not hold it otherwise.
             wave = audio.load(audio.Sound(clip.path))
         except InputError as error:
             return str(error)

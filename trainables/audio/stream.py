@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,7 +76,7 @@ class Stream:
             raise FileFaultError("damaged", f"{self._lost_seconds:.2f} s of it cannot be decoded")
 
     def _opened(self) -> av.container.InputContainer:
-        if not self._path.is_file():
+        if not self._path.is_file() or not os.access(self._path, os.R_OK):
             raise FileFaultError("not a readable file" if self._path.exists() else "missing")
         self._header = header = read_header(self._path)
         if header.cut_off:
@@ -110,9 +111,8 @@ class Stream:
         queue, start, kind, timed = av.AudioFifo(), seconds, None, form in KEEP_TIME
         for frame in self._frames(container, track, form):
             if kind is None:  # A part of a broadcast keeps the broadcast's times.
-                self._first_stamp = max(
-                    0, (container.start_time or 0) / av.time_base if timed else frame.time or 0
-                )
+                first = (container.start_time or 0) / av.time_base if timed else frame.time
+                self._first_stamp = max(0, first or 0)
             stamp = (frame.time or 0) - self._first_stamp if timed else 0
             pause = stamp > seconds + SLACK_SECONDS
             own = frame.rate, frame.format.name, frame.layout.name
@@ -151,9 +151,8 @@ class Stream:
         try:
             for number, packet in enumerate(packets):
                 if packet.stream is not track:
-                    self._others_end = max(
-                        self._others_end, float((packet.pts or 0) * (packet.time_base or 0))
-                    )
+                    stamp = float((packet.pts or 0) * (packet.time_base or 0))
+                    self._others_end = max(self._others_end, stamp)
                     continue
                 if not number and form == "mp3":
                     self._note_mp3_length(packet)
