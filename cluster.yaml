@@ -72,7 +72,7 @@ setup_commands:
   - >-
     test -x ~/sergrid/venv/bin/python3.14 -a -x ~/sergrid/venv/bin/uv ||
     (cd ~/sergrid && python3 -m venv uv && uv/bin/pip install --quiet uv &&
-    uv/bin/uv venv --quiet --clear --python 3.14 venv && uv/bin/uv pip install --quiet --python venv uv)
+    uv/bin/uv venv --quiet --clear --seed --python 3.14 venv && venv/bin/pip install --quiet uv)
   # For `ray attach`, `ray exec` and `ray down`.
   - grep -qsF '. ~/sergrid/env' ~/.bashrc || echo '. ~/sergrid/env' >> ~/.bashrc
 
