@@ -27,6 +27,8 @@ def encode(
     with av.open(SimpleNamespace(write=written.write) if piped else written, "w", form, options) as file:
         pictures = file.add_stream("mpeg4", 5, width=16, height=16) if video else None
         quality = {"flags": "+qscale", "global_quality": "236"} if vbr else {}
+        if codec == "libmp3lame":  # With its reservoir, the wheel's encoder overflows a buffer at the end.
+            quality["reservoir"] = "0"
         track = file.add_stream(codec, rate, quality | {"strict": "-2"}, layout=layout)
         channels = track.codec_context.layout.nb_channels
         if not vbr and not codec.startswith(("pcm", "adpcm", "g72", "flac", "alac", "wavpack")):

@@ -1,13 +1,14 @@
 """Every recording is heard whole, whatever saved it, or else is named."""
 
 import socket
+from random import Random
 
 import av
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import grid
@@ -20,7 +21,9 @@ from tests.support import SHARED, write_study
 from trainables import audio
 from trainables.audio import Sound
 from trainables.errors import InputError
+from trainables.features import checkpoints
 from trainables.features.extract import Decoder
+from trainables.features.upstreams import resolve
 
 RATES = [16000, 22050, 32000, 44100, 48000]
 LAYOUTS = ["mono", "stereo", "5.1"]
@@ -46,22 +49,28 @@ WIDEBAND = {
 }
 
 
-@st.composite
-def kinds(draw):
-    form = draw(st.sampled_from(list(WIDEBAND)))
-    codec = draw(st.sampled_from(WIDEBAND[form]))
+NAMES = ["a.wav", "a.mp3", "a.m4a", "a.webm", "a"]
+
+
+def any_kind(random):
+    form = random.choice(list(WIDEBAND))
+    codec = random.choice(WIDEBAND[form])
     return {
         "form": form,
         "codec": codec,
-        "rate": draw(st.sampled_from([16000, 24000, 48000] if codec == "libopus" else RATES)),
-        "layout": draw(st.sampled_from(LAYOUTS if codec in (*PCM, "flac") else LAYOUTS[:2])),
-        "piped": draw(st.booleans()),
-        "vbr": form == "mp3" and draw(st.booleans()),
-        "video": draw(st.sampled_from([0, 2, 9])) if form in ("matroska", "mp4", "mov") else 0,
+        "rate": random.choice([16000, 24000, 48000] if codec == "libopus" else RATES),
+        "layout": random.choice(LAYOUTS if codec in (*PCM, "flac") else LAYOUTS[:2]),
+        "piped": random.choice([False, True]),
+        "vbr": form == "mp3" and random.choice([False, True]),
+        "video": random.choice([0, 2, 9]) if form in ("matroska", "mp4", "mov") else 0,
     }
 
 
-names = st.sampled_from(["a.wav", "a.mp3", "a.m4a", "a.webm", "a"])
+def assert_whole(heard, wave, kind):
+    """Within 0.1 s. At 16 kHz two encoders write more silence than that, and nothing marks it as theirs."""
+    headerless = kind["codec"] == "libmp3lame" and (kind["piped"] or kind["form"] == "wav")
+    padded = kind["rate"] == 16000 and (headerless or kind["codec"] == "adpcm_ima_wav")
+    assert -0.1 <= (len(heard) - len(wave)) / 16000 <= (0.13 if padded else 0.1), kind
 
 
 def load(path, *rest, **more):
@@ -74,11 +83,12 @@ def likeness(first, second):
     return correlation[np.r_[-1600:1600]].max() / np.linalg.norm(first) / np.linalg.norm(second)
 
 
-@given(kinds(), names, st.floats(0.5, 4))
+@given(st.randoms().map(any_kind), st.sampled_from(NAMES), st.floats(0.5, 4))
 def test_any_container_gives_its_sound(tmp_path_factory, kind, name, seconds):
     wave = babble(seconds)
     heard = load(encode(tmp_path_factory.getbasetemp() / name, wave, **kind))
-    assert len(heard) / 16000 == pytest.approx(seconds, abs=0.13) and likeness(heard, wave) > 0.9
+    assert_whole(heard, wave, kind)
+    assert likeness(heard, wave) > 0.9
 
 
 @pytest.fixture(scope="module")
@@ -102,21 +112,17 @@ def speech(shared, tmp_path_factory):
 def test_real_speech_in_any_container_is_labelled_as_its_wav(speech):
     study, folder, clips = speech
     try:
-        grid.run(study, folder / "out")
+        checkpoints.fetch((upstream := resolve("whisper-base")).source, upstream.revision)
     except InputError as error:
-        pytest.skip(f"needs whisper-base: {error}")
+        pytest.skip(f"needs the hub: {error}")
+    grid.run(study, folder / "out")
     grid.export(folder / "out", folder / "model")
-    pairs = []
-
-    @settings(max_examples=60)
-    @given(kinds(), names, st.sampled_from(clips))
-    def saved(kind, name, clip):
-        wave = soundfile.read(clip)[0]
-        copy = encode(folder / str(len(pairs)) / name, wave, **kind)
-        assert abs(len(load(copy)) - len(wave)) <= 1600
+    random, pairs = Random(0), []
+    for number, clip in enumerate(random.sample(clips, 40)):
+        wave, kind = soundfile.read(clip)[0], any_kind(random)
+        copy = encode(folder / str(number) / random.choice(NAMES), wave, **kind)
+        assert_whole(load(copy), wave, kind)
         pairs.append((clip, copy, kind))
-
-    saved()
     originals, copies, how = zip(*pairs, strict=True)
     first, second = (grid.predict(folder / "model", each).filter(regex="^p_") for each in (originals, copies))
     gaps = (first - second).abs().max(axis="columns")

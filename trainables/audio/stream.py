@@ -148,18 +148,23 @@ class Stream:
             codec.sample_rate, codec.layout = track.codec_context.rate, track.codec_context.layout
         # Where only the whole file states a length, a video's pictures may outlast its sound.
         packets: Iterator[av.Packet] = container.demux(track) if track.duration else container.demux()
+        first = True
         try:
-            for number, packet in enumerate(packets):
+            for packet in packets:
                 if packet.stream is not track:
                     stamp = float((packet.pts or 0) * (packet.time_base or 0))
                     self._others_end = max(self._others_end, stamp)
                     continue
-                if not number and form == "mp3":
+                if first and form == "mp3":
                     self._note_mp3_length(packet)
                 try:
-                    yield from codec.decode(packet)
+                    frames = codec.decode(packet)
                 except av.FFmpegError:
-                    self._lost_seconds += _seconds(packet)
+                    frames, self._lost_seconds = [], self._lost_seconds + _seconds(packet)
+                # AAC's first frame only primes the decoder. FFmpeg drops it if the file says so.
+                primes = first and codec.name == "aac" and not packet.has_sidedata("skip_samples")
+                yield from () if primes else frames
+                first = False
         except av.FFmpegError as error:
             raise FileFaultError("damaged", error.strerror) from None
 
