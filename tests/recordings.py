@@ -30,6 +30,8 @@ def encode(
         if codec == "libmp3lame":  # With its reservoir, the wheel's encoder overflows a buffer at the end.
             quality["reservoir"] = "0"
         track = file.add_stream(codec, rate, quality | {"strict": "-2"}, layout=layout)
+        if codec == "wavpack":  # Or it would take its first format, of 8 bits.
+            track.codec_context.format = "s32p"
         channels = track.codec_context.layout.nb_channels
         if not vbr and not codec.startswith(("pcm", "adpcm", "g72", "flac", "alac", "wavpack")):
             track.codec_context.bit_rate = min(64000, 4 * rate) * channels
