@@ -20,7 +20,7 @@ def until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (met := condition()):
         assert time.monotonic() < deadline, "it hangs"
-        time.sleep(0.1)
+        time.sleep(0.25)
     return met
 
 

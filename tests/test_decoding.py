@@ -93,7 +93,7 @@ def test_any_container_gives_its_sound(tmp_path_factory, kind, name, seconds):
 
 @pytest.fixture(scope="module")
 def speech(shared, tmp_path_factory):
-    """An export of whisper-base, and clips of speakers that it has not heard."""
+    """An export of whisper-tiny, and clips of speakers that it has not heard."""
     folder = tmp_path_factory.mktemp("speech")
     clips = sorted((SHARED / "data/emodb/wav").glob("?????[NFWT]?.wav"))
     emotions = dict(zip("NFWT", ["neutral", "happy", "angry", "sad"], strict=True))
@@ -102,7 +102,7 @@ def speech(shared, tmp_path_factory):
     study = {"corpora": {"own": {"reader": "csv", "path": folder / "clips.csv"}}, "seeds": 1}
     study |= {
         "tasks": {"own": {"source": "own", "folds": 3}},
-        "upstreams": ["whisper-base"],
+        "upstreams": ["whisper-tiny"],
         "methods": ["linear"],
     }
     return study, folder, [clip for clip in clips if clip.name >= "13"]
@@ -112,7 +112,7 @@ def speech(shared, tmp_path_factory):
 def test_real_speech_in_any_container_is_labelled_as_its_wav(speech):
     study, folder, clips = speech
     try:
-        checkpoints.fetch((upstream := resolve("whisper-base")).source, upstream.revision)
+        checkpoints.fetch((upstream := resolve("whisper-tiny")).source, upstream.revision)
     except InputError as error:
         pytest.skip(f"needs the hub: {error}")
     grid.run(study, folder / "out")

@@ -43,12 +43,13 @@ class Watched:
             if self.driver.poll() is not None or until():
                 return
             with suppress(psutil.Error):
-                for process in [self.driver, *self.driver.children(recursive=True)]:
+                family = {each.pid: each for each in [self.driver, *self.driver.children(recursive=True)]}
+                # One look at all sockets costs far less than a look for each process.
+                sockets = [each for each in psutil.net_connections() if each.pid in family]
+                self.addresses |= {end.ip for each in sockets for end in (each.laddr, each.raddr) if end}
+                for process in family.values():
                     if (title := " ".join(process.cmdline())) and "ray::IDLE" not in title:
                         self.processes[process] = title
-                    self.addresses |= {
-                        end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end
-                    }
             time.sleep(0.25)
         self.driver.kill()
         pytest.fail(f"it hangs:\n{self.log.read_text()}")
