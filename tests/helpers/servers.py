@@ -2,9 +2,11 @@
 
 import socket
 import subprocess
+import threading
 import time
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
+from http.server import ThreadingHTTPServer
 
 import psutil
 
@@ -54,3 +56,21 @@ def serving(command, port, path="/health", **options):
         yield f"http://{HOST}:{port}"
     finally:
         kill_tree(server)
+
+
+@contextmanager
+def local_hub(handler, folder, monkeypatch, **more_settings):
+    """Serve `handler` in place of the Hugging Face hub, with an empty cache. Yield the server and URL."""
+    with ThreadingHTTPServer((HOST, 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"http://{HOST}:{server.server_port}"
+        settings = {
+            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
+            "ENDPOINT": address,
+            "HF_HUB_CACHE": str(folder / "hub"),
+            "HF_HUB_DISABLE_TELEMETRY": True,
+        }
+        for key, value in (settings | more_settings).items():
+            monkeypatch.setattr(f"huggingface_hub.constants.{key}", value)
+        yield server, address
+        server.shutdown()

@@ -3,9 +3,8 @@
 import hashlib
 import json
 import shutil
-import threading
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
 
 import huggingface_hub
@@ -17,6 +16,7 @@ from safetensors.torch import load_file, save_file
 from grid.cli import main
 from grid.exports.bundling import bundle_checkpoint
 from tests.helpers.checkpoints import LARGE
+from tests.helpers.servers import local_hub
 from tests.helpers.states import hidden_states
 from tests.helpers.support import tiny_checkpoint, write_study
 from trainables.errors import InputError
@@ -82,22 +82,10 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     """A hub on loopback on which every repository has `files`, and an empty cache."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        settings = {
-            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
-            "ENDPOINT": address,
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-        }
-        for key, value in settings.items():
-            monkeypatch.setattr(f"huggingface_hub.constants.{key}", value)
+    with local_hub(Hub, tmp_path, monkeypatch, HF_HUB_OFFLINE=False) as (server, address):
         monkeypatch.setattr(huggingface_hub, "model_info", huggingface_hub.HfApi(address).model_info)
         server.files, server.requests = {"config.json": CONFIG}, []
         yield server
-        server.shutdown()
 
 
 @pytest.mark.parametrize("cached", ["nothing", "the file", "the file and a listing"])

@@ -3,11 +3,10 @@ import os
 import pkgutil
 import re
 import sys
-import threading
 import warnings
 import zipfile
 from argparse import Namespace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,6 +16,7 @@ import torch
 import grid
 from grid.cli import main
 from tests.helpers.checkpoints import LARGE, WIDTH, s3prl_file, tiny_model
+from tests.helpers.servers import local_hub
 from tests.helpers.states import hidden_states
 from tests.helpers.support import tiny_checkpoint
 from trainables.errors import InputError
@@ -218,18 +218,10 @@ class Host(BaseHTTPRequestHandler):
 @pytest.fixture
 def publish(tmp_path, monkeypatch):
     """Returns a function that puts a name's small model on a server, which stands in for every host."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Host) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        settings = {
-            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
-            "ENDPOINT": address,
-            "HF_ASSETS_CACHE": str(tmp_path / "assets"),
-            "HF_HUB_CACHE": str(tmp_path / "hub"),
-            "HF_HUB_DISABLE_TELEMETRY": True,
-        }
-        for key, value in settings.items():
-            monkeypatch.setattr(f"huggingface_hub.constants.{key}", value)
+    with local_hub(Host, tmp_path, monkeypatch, HF_ASSETS_CACHE=str(tmp_path / "assets")) as (
+        server,
+        address,
+    ):
 
         def publish(name):
             server.own_copy = resolve(tiny_model(name, tmp_path / "own"))
@@ -242,7 +234,6 @@ def publish(tmp_path, monkeypatch):
             return server
 
         yield publish
-        server.shutdown()
 
 
 @pytest.mark.parametrize("name", ["tera", "modified-cpc", "mockingjay"])
