@@ -103,7 +103,10 @@ class Worker:
         return extract(shard, self._prepare(), waves)
 
     def _train(self, runs: Sequence[Run], report: Report) -> None:
-        self._execute(runs, self.folder, report)
+        if not _all_stored(runs, self.folder):
+            self._execute(runs, self.folder, report)
+        if is_rank_zero():
+            self._checkpoint(runs, self.folder).unlink(missing_ok=True)
 
     def _checkpoint(self, runs: Sequence[Run], folder: StudyFolder) -> Path:
         return folder.checkpoints / f"{fingerprint([run.id for run in runs], self.device)}.safetensors"
@@ -112,15 +115,11 @@ class Worker:
         self, runs: Sequence[Run], folder: StudyFolder, report: Report, copy: Remote | None = None
     ) -> None:
         path = self._checkpoint(runs, folder)
-        # Its last worker may have died between storing the results and saying so.
-        if not all(folder.results.load(run.id) for run in runs):
-            monitor = Monitor(path=path)
-            if is_rank_zero():
-                on_saved = partial(copy.put, path) if copy else lambda: None
-                monitor = Monitor(report, path, self.checkpoint_seconds, on_saved)
-            execute(runs, folder.results, self._prepare(), monitor)
+        monitor = Monitor(path=path)
         if is_rank_zero():
-            path.unlink(missing_ok=True)
+            on_saved = partial(copy.put, path) if copy else lambda: None
+            monitor = Monitor(report, path, self.checkpoint_seconds, on_saved)
+        execute(runs, folder.results, self._prepare(), monitor)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,17 +146,19 @@ class StagedWorker(Worker):
             results = [folder.results.path(run.id) for run in runs]
             stored = {path: self.place / path.relative_to(scratch) for path in (checkpoint, *results)}
             at_once(lambda path: stored[path].get(path), stored)
-            # After a restart, a new node must not download features for the jobs that are finished.
-            if all(folder.results.load(run.id) for run in runs):
-                stored[checkpoint].remove()
-                return
-            _features_here(self.cache, features, frozenset().union(*(run.problem.clips for run in runs)))
-            self._execute(
-                [replace(run, features=features) for run in runs], folder, report, stored[checkpoint]
-            )
+            if not _all_stored(runs, folder):
+                _features_here(self.cache, features, frozenset().union(*(run.problem.clips for run in runs)))
+                staged = [replace(run, features=features) for run in runs]
+                self._execute(staged, folder, report, stored[checkpoint])
+                if is_rank_zero():
+                    at_once(lambda path: stored[path].put(path), results)
             if is_rank_zero():
-                at_once(lambda path: stored[path].put(path), results)
                 stored[checkpoint].remove()
+
+
+def _all_stored(runs: Sequence[Run], folder: StudyFolder) -> bool:
+    """Tell whether a job is finished. After a restart, workers are offered the finished jobs again."""
+    return all(folder.results.load(run.id) for run in runs)
 
 
 def _place() -> str:

@@ -16,9 +16,9 @@ from grid.planning.missing_features import needed_clips, recordings
 from grid.storage.remote import Remote
 from trainables.features.extract import Shard
 from trainables.runs import Run
-from trainables.upstreams.base import EMBEDDINGS, FBANK
+from trainables.upstreams.base import FBANK
 
-QUICK_AUDIO_SECONDS = 1800  # Without a model, the driver extracts this much before a worker would start.
+QUICK_AUDIO_SECONDS = 1800  # The driver extracts this much fbank before a worker would start.
 
 
 def compute_on_ray(
@@ -45,8 +45,8 @@ class RayExecutor:
             (self._pool(), True),
         ):
             some = [shard for shard in shards if shard.stores[0].upstream.uses_gpu == uses_gpu]
-            without_model = all(shard.stores[0].upstream.family in (FBANK, EMBEDDINGS) for shard in some)
-            if without_model and sum(shard.seconds for shard in some) < QUICK_AUDIO_SECONDS:
+            only_fbank = all(shard.stores[0].upstream.family == FBANK for shard in some)
+            if only_fbank and sum(shard.seconds for shard in some) < QUICK_AUDIO_SECONDS:
                 yield from LocalExecutor(self._state, "cpu").extract(some)
             else:
                 yield from extract_on_actors(self._state, some, self._nodes, pool)
