@@ -212,8 +212,12 @@ class MethodSpec(BaseModel):
         else:
             require("method", name, METHODS, "method")
             kind = METHODS[name]
+        keys = ["method", "search", *["recipe"] * bool(kind.recipes), *(field.name for field in fields(kind))]
         for key in settings:
-            require("key", key, ["method", "search", *(field.name for field in fields(kind))], key)
+            require("key", key, keys, key)
+        if kind.recipes and (recipe := settings.pop("recipe", None)) is not None:
+            require("recipe", str(recipe), kind.recipes, "recipe")
+            settings = kind.recipes[recipe] | settings
         if isinstance(search, dict):
             search = {"space": name} | search
         return {"settings": _validated(kind, settings), "search": search}

@@ -53,6 +53,7 @@ class Method(ABC):
     stack_sizes: ClassVar[dict[str, int]] = {"cpu": 1, "cuda": 1}  # How many runs `fit` takes at once.
     reads_speakers: ClassVar[bool] = False
     calibrates_itself: ClassVar[bool] = False
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {}  # Named sets of settings, for a study's `recipe`.
 
     adabn: bool = False
 

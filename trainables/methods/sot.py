@@ -1,7 +1,7 @@
 """SOT (Zhang et al. 2023): margin-regularised transport between the domains, and SimSiam on the target."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -27,6 +27,9 @@ class Sot(Source):
     """An encoder adapted to the unlabelled target by optimal transport and SimSiam (Zhang et al. 2023)."""
 
     name = "sot"
+    recipes: ClassVar = {
+        "paper": {"b": 1.0, "scale": 5.0, "eta": 1.0, "mu": 0.01, "alpha": 0.1, "beta": 0.001}
+    }
 
     b: float = setting(1.0, ge=0)
     scale: float = setting(5.0, ge=0)
