@@ -25,6 +25,7 @@ NAME_TAG = "sergrid.name"  # On a server, another experiment may have taken the 
 DESCRIPTION_TAG = "mlflow.note.content"
 # A run's JSON for the report.
 DETAILS_TAG, MODEL_TAG, COST_TAG = "sergrid.details", "sergrid.model", "sergrid.cost"
+RANGES_TAG, ENVIRONMENT_TAG = "sergrid.ranges", "sergrid.environment"
 LONGEST_TAG = 8000  # MLflow truncates a longer value.
 PAGE = 1000
 LONGEST_CAUSE = 200

@@ -37,6 +37,7 @@ OTHER_COLUMNS = ["kind", "system", "target", "data", "folds", "class_counts", "s
 OTHER_COLUMNS += ["algorithm", "model", "protocol", "layer_weights", "cost", "settings", "mismatched"]
 OTHER_COLUMNS += ["hindsight_ua", "negative_transport", "chance_transport", "predicted_counts"]
 OTHER_COLUMNS += ["block", "stated_shares", "used_shares", "source_agreement", "checked"]
+OTHER_COLUMNS += ["ranges", "environment"]
 FLAGS = ["winner", "collapsed", "pruned"]
 MEASURES = ["objective", "screened", "hindsight_ua", "negative_transport", "chance_transport"]
 ORACLE_MARK = " (oracle)"
@@ -44,7 +45,13 @@ ORACLE_MARK = " (oracle)"
 
 @dataclass(frozen=True)
 class TrackedStudy:
-    """A study as MLflow holds it: a row for each final run in `finals`, and for each trial in `searched`."""
+    """A study as MLflow holds it: a row for each final run in `finals`, and for each trial in `searched`.
+
+    Both have `settings`, the run's parameters as text, and two columns that are None in earlier stores.
+    `ranges` are those of the run's search, by setting: `{low, high, log}` or `{choices}`. `environment` is
+    that of the driver that had a final run trained: `versions` by package, `commit`, and `machine` with its
+    `system`, `cpu`, `cores` and `memory_gib`. A rebuilt database lacks it too.
+    """
 
     name: str
     description: str
@@ -167,6 +174,8 @@ def _row(run: store.entities.Run) -> dict[str, Any]:
         **store.from_json_tags(store.DETAILS_TAG, tags),
         **store.from_json_tags(store.MODEL_TAG, tags),
         "cost": store.from_json_tags(store.COST_TAG, tags) or None,
+        "ranges": store.from_json_tags(store.RANGES_TAG, tags) or None,
+        "environment": store.from_json_tags(store.ENVIRONMENT_TAG, tags) or None,
         "algorithm": run.data.params.get("algorithm"),
         "status": run.info.status.lower(),
         "trial": int(tags["trial"]) if "trial" in tags else None,

@@ -12,6 +12,7 @@ from typing import Any
 
 from analysis.sources import store
 from analysis.sources.tracked import ORACLE_MARK
+from grid import environment
 from grid.config.study import Study
 from grid.execution.scoring import score
 from grid.execution.state import Outcome, StudyState, Underway
@@ -57,6 +58,7 @@ class Tracker:
         self._by_system: dict[SystemOnFold, list[Record]] = {}
         self._scored: dict[tuple[object, ...], Record] = {}  # So that each result is scored once.
         self._cost_of = cache(FeatureStore.cost)  # It reads the header of every shard.
+        self._began = time.time()
 
     def refresh(self) -> None:
         """Update the systems that have advanced. Calls are skipped, to take at most a fifth of the time."""
@@ -86,7 +88,7 @@ class Tracker:
             number = outcome.trial.number if outcome.trial else None
             identity = system, number, outcome.run.id, outcome.winner, outcome.result.error, cost
             if identity not in self._scored:
-                self._scored[identity] = _of_outcome(state, outcome, cost)
+                self._scored[identity] = _of_outcome(state, outcome, cost, self._began)
             yield self._scored[identity]
 
 
@@ -143,8 +145,11 @@ def _of_underway(state: StudyState, underway: Underway) -> Record:
     )
 
 
-def _of_outcome(state: StudyState, outcome: Outcome, cost: Cost | None) -> Record:
-    """Without a `cost`, the MLflow run keeps the one it has, so deleting the feature cache loses nothing."""
+def _of_outcome(state: StudyState, outcome: Outcome, cost: Cost | None, began: float) -> Record:
+    """Without a `cost`, the MLflow run keeps the one it has, so deleting the feature cache loses nothing.
+
+    It also keeps its environment if it was trained before this command `began`, perhaps on another machine.
+    """
     system, run, result, scores = outcome.system, outcome.run, outcome.result, score(outcome)
     trial = None if outcome.final else outcome.trial
     record = _of_underway(state, Underway(system, run, trial, result.started, result.error))
@@ -158,6 +163,7 @@ def _of_outcome(state: StudyState, outcome: Outcome, cost: Cost | None) -> Recor
         model = {"model": system.model, "protocol": system.task.protocol, "layer_weights": weights}
         tags |= store.json_tags(store.MODEL_TAG, model)
         tags |= store.json_tags(store.COST_TAG, asdict(cost)) if cost else {}
+        tags |= _environment_tags() if result.started >= began and not outcome.crashed else {}
     step = f"trial {trial.number}" if trial else f"seed {run.seed}"
     key = fingerprint(system.coordinates, step, run.id, scores.basis, result.error)
     return replace(
@@ -173,11 +179,17 @@ def _of_outcome(state: StudyState, outcome: Outcome, cost: Cost | None) -> Recor
     )
 
 
+def _environment_tags() -> dict[str, str]:
+    facts = {"versions": environment.versions(), "commit": environment.commit()}
+    return store.json_tags(store.ENVIRONMENT_TAG, facts | {"machine": environment.machine()})
+
+
 def _name_and_tags(system: SystemOnFold, kind: str, step: str, error: str) -> tuple[str, dict[str, Any]]:
     task, label = system.task, f"{system.upstream} + {system.name}"
     select = system.search[0].select if system.search else "none"
     name = f"{task.name} · {label}{ORACLE_MARK * (select == 'oracle')} · fold {system.fold.number} · {step}"
     tags = {"kind": kind, "current": True, "system": label, "select": select, "error": error[:LONGEST_ERROR]}
+    tags |= store.json_tags(store.RANGES_TAG, system.search[1].ranges) if system.search else {}
     return name, system.coordinates | tags | {"source": ", ".join(task.sources), "target": task.target}
 
 

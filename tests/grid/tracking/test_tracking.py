@@ -93,12 +93,14 @@ def curves_of(run, points=3):
     return {"loss": [(step, run.method.steps / step) for step in range(1, points + 1)]}
 
 
-def store_result(state, run):
+def store_result(state, run, started=1):
     draw = np.random.default_rng(int(run.id, 16))
     sizes = {"validation": len(run.problem.validation.clips), "target": len(run.problem.target)}
     probabilities = {name: draw.dirichlet(np.ones(4), size) for name, size in sizes.items()}
     curves = curves_of(run) if run.method.name != "auto" else {}
-    state.store.save(run.id, Result(started=1, seconds=2, curves=curves, probabilities=probabilities), {})
+    state.store.save(
+        run.id, Result(started=started, seconds=2, curves=curves, probabilities=probabilities), {}
+    )
     state.close([run], "")
 
 
@@ -182,6 +184,20 @@ def test_trials_nest_under_a_search_that_shows_its_winner(finish, study):
         assert ("(oracle)" in run.info.run_name) == (run.data.tags["method"] == "sot")
     tracked = read_study(store.folder_uri(folder))
     assert (len(tracked.results), len(tracked.trials)) == (FINALS, TRIALS)
+    for trial in tracked.searched.itertuples():
+        assert trial.ranges["eta"]["low"] <= trial.searched["eta"] <= trial.ranges["eta"]["high"]
+
+
+def test_a_run_keeps_the_environment_that_trained_it(state_of, monkeypatch):
+    for seeds in (1, 2):
+        state, folder = state_of("a", methods={"probe": {}}, seeds=seeds)
+        with tracking(state, folder):
+            for run in state.waiting_finals():
+                store_result(state, run, started=time.time())
+        monkeypatch.setattr("grid.environment.versions", lambda: {"numpy": "next"})
+    first, second = read_study(store.folder_uri(folder)).finals["environment"]
+    assert (first["versions"]["numpy"], second["versions"]["numpy"]) == (np.__version__, "next")
+    assert first["machine"]["cores"] == os.cpu_count()
 
 
 def test_a_live_run_shows_its_curves_and_is_completed_in_place(state_of):
