@@ -65,7 +65,7 @@ def run_study(
         shards = missing_shards(plan, unfinished, stored.cache if stored else None)
         _fetch_weights(shards, stored)
         show_plan(plan)
-        save_study(study, folder.path / STUDY)
+        save_study(plan.study, folder.path / STUDY)
         folder.mark()
         write_dropped(plan.corpora, folder.path)
         with tracking(state, folder.path) as tracker:

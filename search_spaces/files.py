@@ -13,6 +13,7 @@ from ruamel.yaml.reader import ReaderError
 HERE = Path(__file__).parent
 SPACES = {path.stem: path for path in sorted(HERE.glob("*.yaml"))}
 STUDIES = {path.stem: path for path in sorted(HERE.glob("studies/*.yaml"))}
+INCLUDE = "include"  # The key by which a space takes in a ready one.
 
 MOST_BYTES = 1_000_000  # Also with every alias written out.
 DEEPEST = 20
@@ -104,13 +105,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_space(space: str) -> dict[str, Any]:
-    """Return the ranges of a bundled space or a file, by setting, with those of a space that it includes."""
-    path = SPACES.get(space) or Path(space)
-    ranges = read_yaml(path)
-    if not isinstance(included := ranges.get("include"), str):
-        return ranges
-    if included not in SPACES:
-        raise FileError(f"{path}: `include` takes one of {', '.join(SPACES)}, not {included!r:.60}")
-    del ranges["include"]
-    return read_space(included) | ranges
+def read_space(name: str) -> dict[str, Any]:
+    """Return the ranges of a ready space, by setting, with those of a space that it includes."""
+    included, own = ready_and_own(read_yaml(SPACES[name]))
+    return included | own
+
+
+def ready_and_own(space: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the ranges of the ready space that this one includes, if any, and then its own."""
+    own = dict(space)
+    return read_space(own.pop(INCLUDE)) if isinstance(own.get(INCLUDE), str) else {}, own

@@ -12,51 +12,51 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 type Values = dict[str, Any]
 
 
-def _distribution(name: str, given: Any, start: Any) -> BaseDistribution:
-    keys = set(given) if isinstance(given, dict) else set()
-    try:
-        if keys == {"choices"} and isinstance(given["choices"], list):
-            distribution: BaseDistribution = CategoricalDistribution(given["choices"])
-        elif keys - {"log"} == {"low", "high"}:
-            distribution = (IntDistribution if type(start) is int else FloatDistribution)(**given)
-        else:
-            raise ValueError("expected {low: ..., high: ..., log: true or false} or {choices: [...]}")
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name}: {error}") from None
-    try:
-        optuna.trial.create_trial(params={name: start}, distributions={name: distribution}, value=0)
-    except ValueError:
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def widened(name: str, given: dict[str, Any], value: Any) -> dict[str, Any]:
+    """Stretch a setting's range to include this value."""
+    if "choices" in given:
+        return given if value in given["choices"] else {"choices": [*given["choices"], value]}
+    if not _is_number(value):
+        return given
+    if given.get("log") and value <= 0:
         raise ValueError(
-            f"{name}: the search starts from the method's own value, {start}, which is outside {given}; "
-            f"change one of them, or keep the value with `hold: [{name}]`"
-        ) from None
-    return distribution
+            f"{name} is {value:g}, which its logarithmic range cannot include; "
+            f"keep that value with `hold: [{name}]`, or give a range of your own"
+        )
+    return given | {"low": min(given["low"], value), "high": max(given["high"], value)}
 
 
-def widened(ranges: Mapping[str, Any], start: Values) -> dict[str, Any]:
-    """Stretch each range to include its starting value, unless that is zero, which no log scale has."""
-    return {
-        name: given | {"low": min(given["low"], start[name]), "high": max(given["high"], start[name])}
-        if "low" in given and start[name] > 0
-        else given
-        for name, given in ranges.items()
-    }
+def nearest(name: str, given: dict[str, Any], value: Any) -> Any:
+    """Return the value of a setting's range that is nearest to this one. Of words, that is the first."""
+    if "choices" in given:
+        if value in given["choices"]:
+            return value
+        numbers = [choice for choice in given["choices"] if _is_number(choice) and _is_number(value)]
+        return min(numbers, key=lambda choice: abs(choice - value), default=given["choices"][0])
+    if not _is_number(value):
+        raise ValueError(f"{name} is {value!r}, not a number, so it takes {{choices: [...]}}")
+    return type(value)(min(max(value, given["low"]), given["high"]))
+
+
+def _distribution(given: dict[str, Any], start: Any) -> BaseDistribution:
+    if "choices" in given:
+        return CategoricalDistribution(given["choices"])
+    return (IntDistribution if type(start) is int else FloatDistribution)(**given)
 
 
 @dataclass(frozen=True)
 class Space:
-    """Ranges by setting, as written in the space's file, and the values of the first trial."""
+    """Ranges by setting, as written in a study or a space's file, and the values of the first trial."""
 
     ranges: dict[str, Any]
     start: Values
 
-    def __post_init__(self) -> None:
-        self.distributions()
-
     def distributions(self) -> dict[str, BaseDistribution]:
-        return {
-            name: _distribution(name, self.ranges[name], self.start[name]) for name in sorted(self.ranges)
-        }
+        return {name: _distribution(self.ranges[name], self.start[name]) for name in sorted(self.ranges)}
 
     def extremes(self) -> list[tuple[str, Any]]:
         """Return (setting, value) for every choice, and for both ends of every range."""

@@ -1,5 +1,6 @@
 """`sergrid list`: the names that a study file can use."""
 
+import json
 from collections.abc import Mapping
 
 from grid.terminal import say, show_table
@@ -14,6 +15,12 @@ def show_catalogue() -> None:
     _show("Readers", "Reads", {name: reader.read.__doc__ for name, reader in READERS.items()})
     _show_upstreams()
     _show("Methods", "Trains", {name: method.__doc__ for name, method in METHODS.items()})
+    rows = [
+        (recipe, name, ", ".join(f"{key}: {json.dumps(value)}" for key, value in settings.items()))
+        for name, method in METHODS.items()
+        for recipe, settings in method.recipes.items()
+    ]
+    show_table(("Recipes", "Of", "Set"), rows, text_columns=3)
     _show("Spaces", "Searches", {name: ", ".join(read_space(name)) for name in SPACES})
     _show("Ready studies", "Runs", {name: read_yaml(path)["description"] for name, path in STUDIES.items()})
     say("\nYour own method or upstream is named package.module:Class. See docs/plugins.md.")

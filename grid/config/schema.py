@@ -3,7 +3,9 @@
 import json
 from typing import Any
 
-from grid.config.study import Study, adapter
+from grid.config.study import Study
+from grid.config.values import adapter
+from search_spaces import INCLUDE, read_space
 from trainables.methods import METHODS
 
 type Schema = dict[str, Any]
@@ -58,8 +60,19 @@ def study_schema() -> Schema:
 
 def _method(name: str) -> Schema:
     schema = adapter(METHODS[name]).json_schema()
-    schema["properties"] |= {"method": {"const": name}, "search": _or_nothing(_part("SearchSpec"))}
+    schema["properties"] |= {"method": {"const": name}, "search": _or_nothing(_search(name, schema))}
+    if recipes := METHODS[name].recipes:
+        schema["properties"]["recipe"] = {"enum": [*recipes, None]}
     return schema | {"description": METHODS[name].__doc__, "additionalProperties": False}
+
+
+def _search(method: str, settings: Schema) -> Schema:
+    """A space lists settings of the method's ready space, or gives ranges for any of its settings."""
+    space = {
+        "items": {"enum": list(read_space(method))},
+        "propertyNames": {"enum": [*settings["properties"], INCLUDE]},
+    }
+    return _part("SearchSpec") | {"properties": {"space": space}}
 
 
 def _states(method: str) -> Schema:

@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, fields
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -14,7 +13,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     PydanticUserError,
-    TypeAdapter,
     ValidationInfo,
     WithJsonSchema,
     create_model,
@@ -24,6 +22,7 @@ from pydantic import (
 )
 
 from grid.config import shorthands
+from grid.config.search import SearchSpec
 from grid.config.task import TaskSpec, one_per_target
 from grid.config.values import (
     Labels,
@@ -31,16 +30,15 @@ from grid.config.values import (
     Pattern,
     Place,
     Section,
-    Seed,
     Seeds,
     absolute,
+    adapter,
     distinct,
     from_environment,
     plain,
     require,
     server,
 )
-from search_spaces import SPACES
 from trainables.corpora import READERS
 from trainables.corpora.options import PATTERNS, Options
 from trainables.corpora.readers.table import Column
@@ -50,13 +48,10 @@ from trainables.methods.base import Method
 from trainables.plugin_code import is_plugin_name, untrusted
 from trainables.upstreams.registry import SHORT_NAMES
 
-Criterion = Literal["agreement", "validation", "information", "oracle"]
 MOST_RUNS = 1_000_000  # Including search trials.
 DEVICES = ["auto", "cpu", "cuda"]
 PLAIN_SETTINGS = "a setting must be a number, text, a boolean or None"
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-
-adapter: Callable[[Any], TypeAdapter] = cache(TypeAdapter)
 
 
 def _one_of(kind: str, names: Collection[str]) -> Any:
@@ -161,26 +156,6 @@ class UpstreamSpec(Section):
         if self.embeddings and (self.normalize is not None or self.pad):
             raise ValueError("`embeddings` are precomputed, so they take neither `normalize` nor `pad`")
         return self
-
-
-class SearchSpec(Section):
-    space: str = Field(examples=list(SPACES))
-    trials: int = Field(30, ge=1, le=100_000)
-    generation: int = Field(8, ge=1, le=1024)
-    seed: Seed = 0
-    hold: list[str] = Field([])
-    select: Criterion | None = None  # None leaves it to the task.
-    prune: bool = True
-
-    @field_validator("space")
-    @classmethod
-    def _findable(cls, space: str, info: ValidationInfo) -> str:
-        if space.endswith((".yaml", ".yml")):
-            return str(absolute(space, info))
-        if is_plugin_name(space):
-            raise ValueError("a plug-in has no ready space; give the path of a .yaml file")
-        require("space", space, SPACES)
-        return space
 
 
 def _validated(kind: type[Method], settings: dict[str, Any]) -> Method:

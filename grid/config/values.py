@@ -1,7 +1,8 @@
 """The validated types of a study file's values: names, paths, patterns, seeds and sections."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     StringConstraints,
+    TypeAdapter,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
@@ -28,6 +30,8 @@ from trainables.errors import LONGEST_NAME, unknown
 
 MOST_SEEDS = 1000
 MOST_LABELS = 100
+
+adapter: Callable[[Any], TypeAdapter] = cache(TypeAdapter)
 
 
 def require(kind: str, name: object, valid: Iterable[str], *place: object) -> None:

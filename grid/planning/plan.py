@@ -1,23 +1,22 @@
 """Resolve a study against its data and models, so that mistakes are found before any training."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import ValidationError
 from rich.console import Console
 
 from grid import terminal
-from grid.config.loading import describe
-from grid.config.study import MethodSpec, SearchSpec, Study, UpstreamSpec, adapter
+from grid.config.search import SearchSpec
+from grid.config.study import Study, UpstreamSpec
 from grid.planning.corpora import Data
 from grid.planning.embeddings import EmbeddingTable, Vectors
+from grid.planning.spaces import resolve_space
 from grid.planning.task_summary import show_task
 from grid.planning.tasks import Fold, Task, build_task, in_blocks
-from search_spaces import SPACES, read_space
-from search_spaces.space import Space, widened
+from search_spaces.space import Space
 from trainables.corpora import Corpus
-from trainables.errors import InputError, InputErrors, error_context, error_list, unknown
+from trainables.errors import InputError, InputErrors, error_context
 from trainables.features.cache import FeatureStore, Means, cache_root
 from trainables.methods.auto import Auto
 from trainables.methods.base import Method
@@ -82,7 +81,7 @@ class SystemOnFold:
 
 @dataclass(frozen=True)
 class Plan:
-    """A study with its corpora read, its tasks split into folds, and its upstreams identified."""
+    """A study with its corpora read, tasks split into folds, ranges written out and upstreams identified."""
 
     study: Study
     corpora: dict[str, Corpus]
@@ -102,10 +101,11 @@ class Plan:
 def make_plan(study: Study) -> Plan:
     """Plan a study. If it has mistakes, one `InputError` lists all that can be found."""
     errors = InputErrors()
-    searches = {}
+    spaces = {}
     for name, spec in study.methods.items():
-        with errors.gathered(f"methods.{name}.search"):
-            searches[name] = (spec.search, _space(spec, spec.search)) if spec.search else None
+        if spec.search:
+            with errors.gathered(f"methods.{name}.search"):
+                spaces[name] = resolve_space(spec.settings, spec.search)
 
     sources: dict[str, Upstream | EmbeddingTable] = {}
     tasks = []
@@ -123,7 +123,7 @@ def make_plan(study: Study) -> Plan:
                 with errors.gathered(f"tasks.{name}"):
                     tasks.append(build_task(name, study, corpora, data.noise_folder, data.here))
     errors.raise_if_any()
-    tasks = in_blocks(tasks)
+    study, tasks = _with_ranges(study, spaces), in_blocks(tasks)
     study.limit_runs(sum(len(task.folds) for task in tasks))  # A split's folds are known only now.
 
     upstreams, embeddings = {}, {}
@@ -147,7 +147,9 @@ def make_plan(study: Study) -> Plan:
                         cache_root(), upstreams[entry.name, task], spec.settings.feature_kind
                     )
                 with errors.gathered(f"methods.{name} on {task.name}"):
-                    search = _search_for(task, spec.settings, searches[name])
+                    search = _search_for(
+                        task, spec.settings, (spec.search, spaces[name]) if spec.search else None
+                    )
                     systems += [
                         SystemOnFold(task, fold, entry.name, model, name, spec.settings, features, search)
                         for fold in task.folds
@@ -183,32 +185,14 @@ def _search_for(
     return (search[0].model_copy(update={"select": select}), search[1]) if search else None
 
 
-def _space(spec: MethodSpec, search: SearchSpec) -> Space:
-    """Read a search's space, and check that its extremes are valid settings on the same features."""
-    settings = asdict(spec.settings)
-    try:
-        ranges = read_space(search.space)
-        for names, valid in ((search.hold, ranges), (ranges, settings)):
-            if strangers := [name for name in names if name not in valid]:
-                raise ValueError(unknown("setting", strangers[0], valid))
-        ranges = {name: given for name, given in ranges.items() if name not in search.hold}
-        if not ranges:
-            raise ValueError("`hold` leaves nothing to search")
-        start = {name: settings[name] for name in ranges}
-        space = Space(widened(ranges, start) if search.space in SPACES else ranges, start)
-        for name, value in space.extremes():
-            extreme = adapter(type(spec.settings)).validate_python(settings | {name: value})
-            if extreme.feature_kind != spec.settings.feature_kind:
-                raise ValueError(
-                    f"{name} chooses the features, so it cannot be searched; list a method for each"
-                )
-    except ValidationError as error:
-        raise error_list(
-            f"the space {search.space} reaches values that are not allowed", describe(error)
-        ) from None
-    except ValueError as error:
-        raise InputError(f"the space {search.space}: {error}") from None
-    return space
+def _with_ranges(study: Study, spaces: dict[str, Space]) -> Study:
+    """Return the study with each search's ranges written out, so that it needs no ready space or file."""
+    methods = dict(study.methods)
+    for name, spec in study.methods.items():
+        if spec.search:
+            search = spec.search.model_copy(update={"space": spaces[name].ranges, "hold": []})
+            methods[name] = spec.model_copy(update={"search": search})
+    return study.model_copy(update={"methods": methods})
 
 
 def show_plan(plan: Plan, console: Console = terminal.err) -> None:

@@ -30,8 +30,8 @@ def finish(study, out, **options):
     """Compute a study's runs and predictions into the folder `out`, and return it."""
     study, folder = load_study(study, **options), StudyFolder(out)
     with folder.claimed():
-        save_study(study, out / "study.yaml")
         state = StudyState(make_plan(study), folder)
+        save_study(state.plan.study, out / "study.yaml")
         for shard in missing_shards(state.plan, state.plan.systems):
             extract(shard, CPU)
         while waiting := state.waiting_trials() or state.waiting_finals():

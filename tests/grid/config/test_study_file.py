@@ -11,8 +11,9 @@ from grid.config.loading import load_study, save_study
 from grid.config.schema import study_schema
 from grid.config.study import CorpusSpec, SearchSpec, Study, TaskSpec
 from grid.planning.plan import make_plan
-from search_spaces import STUDIES, read_space, read_yaml
+from search_spaces import STUDIES, read_yaml
 from tests.helpers.support import edited_corpus, write_noise
+from trainables.methods import METHODS
 
 TEXT = """\
 corpora:
@@ -75,6 +76,7 @@ def test_an_override_changes_one_place(path):
         ("methods.tuned.margin=sofft", "methods.tuned.margin: .*'soft'"),
         ("methods.tuned.search.trails=3", "methods.tuned.search.trails: .*did you mean 'trials'"),
         ("methods.tuned.search.space=sott", "methods.tuned.search.space: .*did you mean 'sot'"),
+        ("methods.tuned.recipe=papr", "methods.tuned.recipe: .*did you mean 'paper'"),
         ("methods.probe.steps=0", "methods.probe.steps: .*greater than or equal to 1, not 0"),
         ("methods.probe.lr=.nan", "methods.probe.lr: "),
         ("tasks.within.target=emodb", "tasks.within: .*another corpus"),
@@ -142,28 +144,14 @@ def test_ready_studies_load(name):
     assert load_study(name).name == name
 
 
-@pytest.mark.parametrize(
-    ("space", "message"),
-    [
-        ("etta: {low: 0.1, high: 2}", "did you mean 'eta'"),
-        ("eta: {low: 2, high: 3}", "starts from the method's own value, 1.0"),
-        ("eta: {low: -1, high: 3}", "eta: .*greater than or equal to 0"),
-        ("eta: [1, 2]", "expected {low"),
-        ("include: sorce", "`include` takes one of .*source"),
-        ("layers: {choices: [mean, 0]}", "cannot be searched"),
-    ],
-)
-def test_a_faulty_space_is_refused_before_any_trial(study, tmp_path, space, message):
-    (tmp_path / "space.yaml").write_text(space)
-    with pytest.raises(InputError, match=f"(?s)methods.sot.search.*{message}"):
-        make_plan(load_study(study, [f"methods.sot.search.space={tmp_path / 'space.yaml'}"]))
-
-
-def test_a_space_overrides_the_one_that_it_includes(tmp_path):
-    (tmp_path / "space.yaml").write_text("include: dat\nlr: {choices: [0.001]}")
-    ranges = read_space(str(tmp_path / "space.yaml"))
-    assert set(ranges) == {"reversal", "lr", "weight_decay", "crop_seconds"}
-    assert ranges["lr"] == {"choices": [0.001]}
+@pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if kind.recipes])
+def test_a_recipe_gives_its_settings_unless_the_study_has_its_own(path, validator, method):
+    for name, recipe in METHODS[method].recipes.items():
+        content = read_yaml(path) | {"tasks": {"t": {"source": "emodb"}}}
+        key, value = next((key, value) for key, value in recipe.items() if type(value) is float)
+        content["methods"] = {method: {key: value / 2, "recipe": name}}
+        assert load_study(content).methods[method].settings == METHODS[method](**recipe | {key: value / 2})
+        validator.validate(content)
 
 
 @pytest.mark.parametrize(
@@ -312,6 +300,15 @@ def test_ready_studies_fit_the_schema_as_written_and_as_saved(validator, name):
         ({"methods": {"probe": {"steps": 0}}}, False),
         ({"methods": {"mine": {"steps": 1}}}, False),
         ({"methods": {"mine": {"method": "sot", "search": {"trails": 1}}}}, False),
+        ({"methods": {"sot": {"recipe": "mine"}}}, False),
+        ({"methods": {"sot": {"search": {"space": ["eta", "mu"]}}}}, True),
+        ({"methods": {"sot": {"search": {"space": []}}}}, False),
+        ({"methods": {"sot": {"search": {"space": {}}}}}, False),
+        ({"methods": {"sot": {"search": {"space": {"eta": {"low": 1, "high": 2.5, "log": True}}}}}}, True),
+        ({"methods": {"sot": {"search": {"space": {"include": "sot", "b": {"choices": [1]}}}}}}, True),
+        ({"methods": {"sot": {"search": {"space": {"include": "sott"}}}}}, False),
+        ({"methods": {"sot": {"search": {"space": {"eta": {"low": 1}}}}}}, False),
+        ({"methods": {"sot": {"search": {"space": {"eta": {"choices": [1], "log": True}}}}}}, False),
         ({"corpora": {"emodb": {"reader": "cvs"}, "ravdess": None}}, False),
         ({"seed": 3}, False),
         ({"seeds": 0}, False),
