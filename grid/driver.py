@@ -26,6 +26,7 @@ from grid.storage.folder import STUDY, StudyFolder
 from grid.storage.remote import Remote
 from grid.storage.study import StoredStudy
 from grid.tracking import tracking
+from grid.winners import show_winners
 from trainables.errors import InputError
 from trainables.features.extract import Shard
 from trainables.files import atomic
@@ -81,6 +82,7 @@ def run_study(
         if stored:
             stored.save_outputs()
     terminal.show_comparison(comparison, shown)
+    show_winners(state, shown)
     if tracebacks := [shown / file.relative_to(folder.path) for file in state.tracebacks()]:
         more = f", and {len(tracebacks) - 1} more beside it" * (len(tracebacks) > 1)
         terminal.say(f"Traceback: {tracebacks[0]}{more}", terminal.err)

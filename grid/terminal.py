@@ -78,9 +78,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_col
     out.print(table)
 
 
-def _show_wide(names: Sequence[str], columns: list[list[str]]) -> None:
-    """Print a row for each system. Columns that do not fit the terminal continue in another table."""
-    tables = [[["System", *names]]]
+def show_wide(names: Sequence[str], columns: list[list[str]], heading: str = "System") -> None:
+    """Print a row for each name. Columns that do not fit the terminal continue in another table."""
+    tables = [[[heading, *names]]]
     for column in columns:
         if len(tables[-1]) > 1 and sum(3 + max(map(len, each)) for each in [*tables[-1], column]) > out.width:
             tables.append([tables[0][0]])
@@ -100,7 +100,7 @@ def show_comparison(comparison: Comparison, folder: Path | None = None) -> None:
         *([task, *(cell_text(comparison, system, task) for system in systems)] for task in comparison.scores),
     ]
     if comparison.unlabelled != list(comparison.scores):
-        _show_wide(systems, columns)
+        show_wide(systems, columns)
     say()
     for sentence in [*gaps(comparison), *fallbacks(comparison)]:
         say(sentence)
@@ -109,7 +109,7 @@ def show_comparison(comparison: Comparison, folder: Path | None = None) -> None:
     for target in targets(comparison):
         if (shares := target.shares) is not None:
             say(f"\nPercent of the clips of {target.task} that each system puts in each class:")
-            _show_wide(list(shares.index), [[label, *map(figure, shares[label])] for label in shares])
+            show_wide(list(shares.index), [[label, *map(figure, shares[label])] for label in shares])
         say("\n".join(["", *target.sentences(str(folder or "DIR")), ""]))
     for run in comparison.failures[:LISTED_FAILURES]:
         say(
@@ -118,6 +118,25 @@ def show_comparison(comparison: Comparison, folder: Path | None = None) -> None:
         )
     if len(comparison.failures) > LISTED_FAILURES:
         say(f"The report lists all {len(comparison.failures)} failed runs.", err)
+
+
+def options(**values: str) -> list[str]:
+    """Return command-line options. A value that starts with a dash is joined on, or it would be an option."""
+    return [
+        word
+        for name, value in values.items()
+        for word in ([f"--{name}={value}"] if value.startswith("-") else [f"--{name}", value])
+    ]
+
+
+def export_command(
+    folder: Path, task: str, upstream: str, method: str, out: str, overrides: Sequence[str] = ()
+) -> str:
+    """Return the command that exports this system, quoted for a shell."""
+    source = f"./{folder}" if str(folder).startswith("-") else str(folder)
+    changes = [word for override in overrides for word in options(set=override)]
+    named = options(task=task, upstream=upstream, method=method, out=out)
+    return shlex.join(["sergrid", "export", source, *named, *changes])
 
 
 def show_outputs(folder: Path) -> None:

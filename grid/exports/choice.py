@@ -2,12 +2,13 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from grid import terminal
 from grid.config.loading import load_study
 from grid.config.study import MethodSpec, Study
 from grid.execution.state import Outcome, StudyState
@@ -39,26 +40,41 @@ class Choice:
         return [outcome for outcome in self.outcomes if outcome.run.seed == self.plan.study.seeds[0]]
 
 
-def read_study(
-    folder: Path, task: str | None, upstream: str | None, method: str | None, overrides: Sequence[str]
-) -> Study:
-    """Load the folder's study, narrowed to one task and to what is named. The rest need not exist."""
+@dataclass(frozen=True)
+class Entries:
+    """The names in a folder's study, read without validating it."""
+
+    tasks: list[str]
+    upstreams: list[str]
+    methods: list[str]
+    searched: list[str]  # The methods that have a search.
+
+
+def read_entries(folder: Path) -> Entries:
     StudyFolder(folder).require_readable()
     try:
         saved = read_yaml(folder / STUDY)
         tasks, methods = list(saved["tasks"]), list(saved["methods"])
-        upstreams = [entry["name"] for entry in saved["upstreams"]]
+        searched = [name for name in methods if "search" in saved["methods"][name]]
+        return Entries(tasks, [entry["name"] for entry in saved["upstreams"]], methods, searched)
     except (FileError, KeyError, TypeError) as error:
         raise InputError(f"{folder} is damaged ({error}); run its study again") from None
-    if task is None and len(tasks) > 1:
+
+
+def read_study(
+    folder: Path, task: str | None, upstream: str | None, method: str | None, overrides: Sequence[str]
+) -> Study:
+    """Load the folder's study, narrowed to one task and to what is named. The rest need not exist."""
+    saved = read_entries(folder)
+    if task is None and len(saved.tasks) > 1:
         raise error_list(
-            "the study has several tasks; choose one", [f"--task {shlex.quote(t)}" for t in tasks]
+            "the study has several tasks; choose one", [_options(task=name) for name in saved.tasks]
         )
     only: dict[str, Any] = {}
     for kind, name, valid in (
-        ("task", task, tasks),
-        ("upstream", upstream, upstreams),
-        ("method", method, methods),
+        ("task", task, saved.tasks),
+        ("upstream", upstream, saved.upstreams),
+        ("method", method, saved.methods),
     ):
         if name is not None:
             if name not in valid:
@@ -88,7 +104,7 @@ def choose(study: Study, folder: StudyFolder, method_named: bool) -> Choice:
     study = study.model_copy(update={"upstreams": models})
     methods = [name for name in study.methods if name not in oracles]
     if not methods:
-        options = [f"--method {shlex.quote(name)}" for name in oracles]
+        options = [_options(method=name) for name in oracles]
         raise error_list("test labels steered every search (`select: oracle`), so name the method", options)
     reason = "it was named" if method_named else "it is the only one to choose from"
     if task.target is not None and len(study.upstreams) * len(methods) > 1:
@@ -126,12 +142,17 @@ def _recommended(study: Study, methods: list[str]) -> str:
         return autos[0]
     raise error_list(
         "nothing but the target's labels could rank the systems of a transfer task, so name one",
-        _options((upstream.name, name) for name in autos + methods for upstream in study.upstreams),
+        [
+            _options(upstream=upstream.name, method=name)
+            + "  (the winner of its search)" * bool(study.methods[name].search)
+            for name in dict.fromkeys(autos + methods)
+            for upstream in study.upstreams
+        ],
     )
 
 
-def _options(pairs: Iterable[System]) -> list[str]:
-    return [shlex.join(["--upstream", upstream, "--method", name]) for upstream, name in dict.fromkeys(pairs)]
+def _options(**values: str) -> str:
+    return shlex.join(terminal.options(**values))
 
 
 def _final_runs(plan: Plan, folder: StudyFolder) -> tuple[dict[System, list[Outcome]], dict[str, str]]:

@@ -10,19 +10,21 @@ import pandas as pd
 from safetensors.numpy import save
 
 from analysis.sources.predictions import FILE as PREDICTIONS
+from analysis.tables import listing
 from grid import terminal
 from grid.config.loading import save_study
 from grid.config.study import MethodSpec, Study, UpstreamSpec
 from grid.execution.scoring import predictions
 from grid.exports import layout, pyfunc
 from grid.exports.bundling import bundle_checkpoint, bundle_plugins
-from grid.exports.choice import choose, is_oracle, read_study
+from grid.exports.choice import choose, is_oracle, read_entries, read_study
 from grid.exports.provenance import describe
 from grid.exports.training import Trained, trained_model
 from grid.planning.bandwidth import narrowband_share
 from grid.planning.plan import Plan
 from grid.planning.sources import labelled_sources
 from grid.storage.folder import STUDY, StudyFolder
+from grid.winners import MOST_METHODS
 
 HEADER = "# Written by `sergrid export`. Running this study reproduces the predictions.parquet beside it.\n"
 LONGEST_NAME, LONGEST_DESCRIPTION = 190, 3800
@@ -54,7 +56,9 @@ def write_export(
         pyfunc.write_flavor(folder)
         provenance = {"format": layout.FORMAT, **describe(choice, trained), "sha256": layout.hashes(folder)}
         layout.write_json(folder / layout.PROVENANCE, provenance)
-    _show(provenance, fixed, out)
+    _show(provenance, fixed)
+    _show_winners_left(provenance, source, out, overrides)
+    _show_uses(fixed, out)
     return provenance
 
 
@@ -81,7 +85,9 @@ def _fixed_study(study: Study, trained: Trained) -> Study:
         methods={system.name: MethodSpec.model_construct(settings=first.run.method, search=None)},
         seeds=[first.run.seed],
         device="cpu" if first.result.device == "cpu" else "auto",
+        workers=study.workers,
         threads=study.threads,
+        checkpoint_seconds=study.checkpoint_seconds,
         storage=None,
         tracking=None,
     )
@@ -116,9 +122,16 @@ def _model(fixed: Study, trained: Trained, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _show(provenance: dict[str, Any], fixed: Study, out: Path) -> None:
+def _show(provenance: dict[str, Any], fixed: Study) -> None:
     choice, task = provenance["choice"], provenance["task"]
     terminal.say(f"Exported {provenance['upstream']} + {provenance['method']} on {task}: {choice['reason']}.")
+    if search := choice["search"]:
+        fold = f" in fold {search['fold']}" * (fixed.tasks[task].target is None)
+        terminal.say(
+            f"Its search had no winner{fold}, so it has the method's own values."
+            if search["trial"] is None
+            else f"It has the values of its search's winner{fold}, trial {search['trial']}."
+        )
     terminal.say(provenance["training"]["how"])
     terminal.say(f"Its probabilities are {provenance['training']['probabilities']}.")
     for passed_over, why in choice["passed_over"].items():
@@ -129,5 +142,23 @@ def _show(provenance: dict[str, Any], fixed: Study, out: Path) -> None:
         terminal.say(
             "The task degrades its test clips. Validation clips are clean, and predict alters no audio."
         )
+
+
+def _show_winners_left(provenance: dict[str, Any], source: Path, out: Path, overrides: Sequence[str]) -> None:
+    """If a system without a search was taken, say how to take the winners of the study's searches."""
+    searched = [name for name in read_entries(source).searched if name != provenance["method"]]
+    if provenance["choice"]["search"] or not searched:
+        return
+    terminal.say(f"This is not a search's winner: {provenance['method']} has no search. To export a winner:")
+    for number, name in enumerate(searched[:MOST_METHODS], 1):
+        beside = f"{out}-winner" + f"-{number}" * (len(searched) > 1)
+        system = provenance["task"], provenance["upstream"], name
+        terminal.say(f"  {terminal.export_command(source, *system, beside, overrides)}")
+    if others := searched[MOST_METHODS:]:
+        terminal.say(f"  or the same with {listing(others)}")
+
+
+def _show_uses(fixed: Study, out: Path) -> None:
     consent = " --trust-code" if fixed.plugin_path else ""
-    terminal.say(f"Use it:  sergrid predict{consent} {shlex.quote(str(out))} AUDIO...")
+    terminal.say(f"Use it:        sergrid predict{consent} {shlex.quote(str(out))} AUDIO...")
+    terminal.say(f"Reproduce it:  sergrid run{consent} {shlex.quote(str(out / STUDY))}")

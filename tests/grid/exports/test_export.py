@@ -1,5 +1,6 @@
 import io
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -124,7 +125,8 @@ def test_from_run_to_export_to_run(corpora, in_process, tmp_path):
     elsewhere = ["--set", "storage=/nowhere", "--set", "tracking=http://127.0.0.1:9"]
     assert cli.main(["export", str(tmp_path / "study"), "--out", str(tmp_path / "e"), *elsewhere]) == 0
     text = (tmp_path / "e/study.yaml").read_text()
-    assert not any(key in text for key in ("storage", "tracking", "workers", "phone"))
+    assert not any(key in text for key in ("storage", "tracking", "phone"))
+    assert load_study(tmp_path / "e/study.yaml").workers == 2
     provenance = json.loads((tmp_path / "e/provenance.json").read_text())
     means = results.groupby("method")[["validation_ua", "ua"]].mean()
     assert provenance["choice"]["validation_ua"] == pytest.approx(
@@ -172,6 +174,10 @@ def test_an_oracle_is_exported_only_by_name(corpora, task, tmp_path):
         ({"task": "acros"}, "did you mean 'across'"),
         ({"task": "across", "upstream": "wavlm"}, "unknown upstream"),
         ({"task": "across", "overrides": ["methods=[linear, coral]"]}, "--upstream fbank --method coral"),
+        (
+            {"task": "across", "overrides": ["methods={linear: {}, sot: {search: {}}}"]},
+            r"--method linear\n.*--method sot  \(the winner of its search\)",
+        ),
         ({"task": "across", "overrides": ["seeds=[77]"]}, "not all finished"),
         ({"task": "across", "overrides": ["corpora.phone.path=gone.csv"]}, "does not exist"),
     ],
@@ -180,6 +186,19 @@ def test_an_export_that_cannot_be_chosen_says_why(done, options, words, tmp_path
     with pytest.raises(InputError, match=words):
         grid.export(done, tmp_path / "e", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_export_that_is_not_the_winner_says_how_to_take_the_winner(done, tmp_path, capsys):
+    assert (
+        grid.export(done, tmp_path / "my model", task="across", overrides=["seeds=[2]"])["method"] == "auto"
+    )
+    said = capsys.readouterr().out.partition("This is not a search's winner: auto has no search")[2]
+    assert cli.main(shlex.split(said.splitlines()[1])[1:]) == 0
+    winner = json.loads((tmp_path / "my model-winner/provenance.json").read_text())
+    assert (winner["method"], winner["seeds"]) == ("sot", [2])
+    said = capsys.readouterr().out
+    assert f"its search's winner, trial {winner['choice']['search']['trial']}." in said
+    assert "not a search's winner" not in said
 
 
 def test_an_unfinished_system_is_passed_over(done, tmp_path):
