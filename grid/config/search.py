@@ -2,14 +2,14 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, StrictBool, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from grid.config.values import Section, Seed, absolute, adapter, distinct, require
 from search_spaces import INCLUDE, SPACES
 from trainables.plugin_code import is_plugin_name
 
 Criterion = Literal["agreement", "validation", "information", "oracle"]
-Bound = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Bound = Annotated[float, Field(allow_inf_nan=False)]
 Names = Annotated[list[str], Field(min_length=1), AfterValidator(distinct)]
 A_RANGE = "{low: 0.01, high: 3, log: true} or {choices: [...]}"
 NO_READY_SPACE = "a plug-in has no ready space; give its ranges, as in `space: {name: {low: 0, high: 1}}`"
@@ -18,7 +18,7 @@ NO_READY_SPACE = "a plug-in has no ready space; give its ranges, as in `space: {
 class Interval(Section):
     low: Bound
     high: Bound
-    log: StrictBool = False
+    log: bool = False
 
     @model_validator(mode="after")
     def _bounds_fit(self) -> Self:
@@ -42,11 +42,11 @@ class Choices(Section):
 
 
 def _range(given: Any) -> Any:
-    """Check a range, and return it as written: a search's key hashes it, and 1 is hashed unlike 1.0."""
+    """Check a range, and keep its numbers as written: a search's key hashes 1 unlike 1.0."""
     if not isinstance(given, dict):
         raise ValueError(f"expected {A_RANGE}")
-    (Choices if "choices" in given else Interval).model_validate(given)
-    return given
+    read = (Choices if "choices" in given else Interval).model_validate(given)
+    return {key: getattr(read, key) if isinstance(value, str) else value for key, value in given.items()}
 
 
 Range = Annotated[Any, PlainValidator(_range, json_schema_input_type=Interval | Choices)]
@@ -58,9 +58,7 @@ def checked_ranges(given: dict[str, Any]) -> dict[str, Any]:
     own = dict(given)
     if isinstance(own.get(INCLUDE), str):
         require("space", own.pop(INCLUDE), SPACES, INCLUDE)
-    if own or not given:
-        adapter(Ranges).validate_python(own)
-    return given
+    return given | adapter(Ranges).validate_python(own) if own or not given else given
 
 
 def _space(given: Any, info: ValidationInfo) -> Any:
