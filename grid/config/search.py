@@ -12,7 +12,10 @@ Criterion = Literal["agreement", "validation", "information", "oracle"]
 Bound = Annotated[float, Field(allow_inf_nan=False)]
 Names = Annotated[list[str], Field(min_length=1), AfterValidator(distinct)]
 A_RANGE = "{low: 0.01, high: 3, log: true} or {choices: [...]}"
-NO_READY_SPACE = "a plug-in has no ready space; give its ranges, as in `space: {name: {low: 0, high: 1}}`"
+NO_READY_SPACE = (
+    "a plug-in has no ready space; give the path of a .yaml file, "
+    "or ranges, as in `space: {name: {low: 0, high: 1}}`"
+)
 
 
 class Interval(Section):
