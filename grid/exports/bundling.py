@@ -32,6 +32,7 @@ def bundle_checkpoint(upstream: Upstream, folder: Path) -> None:
         if not (upstream.family == "whisper" and WHISPER_DECODER.match(name))
     }
     (folder / pretrained.WEIGHTS[0]).write_bytes(save(tensors, metadata={"format": "pt"}))
+    pretrained.mark_as_copy(folder, upstream.copy_of or upstream.revision)
 
 
 def bundle_plugins(run: Run, folder: Path) -> None:

@@ -54,8 +54,8 @@ class SharedCache:
         if not (lacking := clips - features.cached()):
             return
 
-        def copy(name: str) -> None:
-            shard, path = self._folder(features) / name, features.folder / name
+        def copy(shard: Remote) -> None:
+            path = features.folder / shard.name
             try:
                 if shard.get(path):
                     TensorFile(path).under()
@@ -63,7 +63,7 @@ class SharedCache:
                 path.unlink(missing_ok=True)
                 shard.remove()
 
-        at_once(copy, [name for name, header in self._headers(features).items() if header.clips & lacking])
+        at_once(copy, [shard for shard, header in self._headers(features).items() if header.clips & lacking])
 
     def note_cost(self, features: FeatureStore) -> None:
         """Copy the extraction time into this machine's cache, where the report reads it."""
@@ -88,7 +88,7 @@ class SharedCache:
     def _folder(self, features: FeatureStore) -> Remote:
         return self.root / features.folder.relative_to(features.root)
 
-    def _headers(self, features: FeatureStore) -> dict[str, Header]:
-        folder = self._folder(features)
-        shards = folder.listing()
-        return dict(zip(shards, at_once(lambda n: _header(folder / n, shards[n].size), shards), strict=True))
+    def _headers(self, features: FeatureStore) -> dict[Remote, Header]:
+        folders = map(self._folder, features.readable)
+        sizes = {folder / name: info.size for folder in folders for name, info in folder.listing().items()}
+        return dict(zip(sizes, at_once(lambda shard: _header(shard, sizes[shard]), sizes), strict=True))

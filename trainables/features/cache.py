@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -116,6 +116,12 @@ class FeatureStore:
     def folder(self) -> Path:
         return self.root / f"features-v{FORMAT}" / self.key
 
+    @property
+    def readable(self) -> list["FeatureStore"]:
+        """This store and, for a copy of a checkpoint, the original's, to which it never adds."""
+        original = replace(self.upstream, revision=self.upstream.copy_of, copy_of="")
+        return [self, replace(self, upstream=original)] if self.upstream.copy_of else [self]
+
     def cached(self) -> set[str]:
         return {clip for shard in self.shards() for clip in shard.names}
 
@@ -153,8 +159,8 @@ class FeatureStore:
         return path
 
     def shards(self) -> Iterator[TensorFile]:
-        if not os.path.isdir(self.folder):  # noqa: PTH112 (Path.is_dir raises without permission.)
-            return
-        for path in sorted(self.folder.glob("*.safetensors")):
+        # Path.is_dir raises without permission.
+        folders = filter(os.path.isdir, (store.folder for store in self.readable))
+        for path in sorted(path for folder in folders for path in folder.glob("*.safetensors")):
             with suppress(SafetensorError):  # Skip a truncated shard; its clips are extracted again.
                 yield TensorFile(path, "pt")

@@ -32,6 +32,7 @@ class Upstream:
     family: str
     source: str = ""  # A hub id, an absolute folder, or the path or URL of one file.
     revision: str = ""  # The hub's commit, or a hash of the files.
+    copy_of: str = ""  # The revision that an export copied, whose cached features also serve the copy.
     normalize: bool = False
     pad: bool = False
     window_seconds: int = LONGEST_WINDOW_SECONDS
@@ -60,6 +61,8 @@ class Upstream:
         if self.family in MODEL_TYPES and self.frames_per_second != SAMPLE_RATE / USUAL_HOP:
             mark.append(f"{self.frames_per_second:g} frames a second")
         mark += [] if self.hears_whole_clips else [f"windows of {self.window_seconds} s"]
+        # Only the folder says that it is a copy, so what it extracts is kept apart from everything else.
+        mark += [f"copy of {self.copy_of}"] if self.copy_of else []
         return fingerprint(EXTRACTION_VERSION, self.family, self.revision, self.normalize, self.pad, *mark)
 
     @property

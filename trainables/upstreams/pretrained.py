@@ -14,6 +14,7 @@ from trainables.upstreams.pretrained_file import HUB_SECONDS
 CONFIG = "config.json"
 PROCESSORS = ("processor_config.json", "preprocessor_config.json")  # As of transformers 5, and before.
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # In transformers' order of preference.
+COPY = "sergrid-copy.json"  # In a copy of a checkpoint: its own revision, and the original's.
 
 
 def identify(source: str) -> tuple[Path, str]:
@@ -27,6 +28,17 @@ def identify(source: str) -> tuple[Path, str]:
         return folder, fingerprint([file_digest(file) for file in [folder / CONFIG, *_weight_files(folder)]])
     folder = _cached(source, None) or _download(source, None, [CONFIG, *PROCESSORS])
     return folder, folder.name
+
+
+def mark_as_copy(folder: Path, original: str) -> None:
+    """Record that this folder gives the same features as the revision `original`."""
+    (folder / COPY).write_text(json.dumps({"revision": identify(str(folder))[1], "original": original}))
+
+
+def original_of(folder: Path, revision: str) -> str:
+    """Return the revision that this folder was copied from. It has none if its files have changed since."""
+    stated = settings(folder / COPY) if (folder / COPY).exists() else {}
+    return str(stated.get("original", "")) if stated.get("revision") == revision else ""
 
 
 def fetch(source: str, revision: str) -> Path:

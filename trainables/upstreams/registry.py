@@ -169,6 +169,7 @@ def _pretrained(source: str, normalize: bool | None, pad: bool) -> Upstream:
         family=family,
         source=source,
         revision=revision,
+        copy_of=pretrained.original_of(folder, revision),
         normalize=bool(normalize),
         pad=pad,
         pre_norm=bool(config.get("do_stable_layer_norm")),

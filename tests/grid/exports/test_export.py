@@ -19,8 +19,12 @@ import grid
 from grid import InputError, cli
 from grid.config.loading import load_study
 from grid.exports import training, write
+from grid.exports.bundling import bundle_checkpoint
 from grid.planning import plan
+from grid.planning.missing_features import missing_shards
 from grid.search.generations import Search
+from grid.storage.features import SharedCache
+from grid.storage.remote import Remote
 from tests.helpers.checkpoints import tiny_model
 from tests.helpers.studies import (
     ACROSS,
@@ -35,10 +39,11 @@ from tests.helpers.studies import (
 from tests.helpers.support import edited_corpus, predictions, tiny_checkpoint, write_noise
 from trainables import audio
 from trainables.devices import as_a_worker
-from trainables.features.cache import cache_root
+from trainables.features.cache import FeatureStore, Means, cache_root
 from trainables.methods import METHODS
 from trainables.methods.source import Source
 from trainables.runs import execute
+from trainables.upstreams.registry import resolve
 
 pytestmark = pytest.mark.slow
 
@@ -265,18 +270,42 @@ def test_an_export_stands_alone(corpora, name, tmp_path, monkeypatch):
     methods = {"source": ecapa} if name == "whisper-tiny" else {"linear": {}}
     study = finish(small(corpora, ACROSS, methods, upstreams=upstreams), tmp_path / "gone/study")
     grid.export(study, tmp_path / "e")
-    rows = predictions(study)
+    rows, again = predictions(study), plan.make_plan(load_study(tmp_path / "e/study.yaml"))
+    assert not missing_shards(again, again.systems)
     shutil.rmtree(tmp_path / "gone")
     moved = (tmp_path / "e").rename(tmp_path / "moved")
     assert_agree(grid.predict(moved, paths(corpora["phone"], rows)), rows)
     assert not cache_root().exists()
     assert_reproduced(moved, tmp_path / "again")
     if name != "apc":
-        assert {file.name for file in (moved / "upstream").iterdir()} == {"config.json", "model.safetensors"}
+        files = {file.name for file in (moved / "upstream").iterdir()}
+        assert files == {"config.json", "model.safetensors", "sergrid-copy.json"}
         assert not any("decoder" in key for key in load_file(moved / "upstream/model.safetensors"))
     (moved / "upstream/adapter_config.json").write_text("{}")
     with pytest.raises(InputError, match=r"adapter_config\.json was added"):
         grid.predict(moved, paths(corpora["phone"], rows))
+
+
+def test_a_bundled_upstream_reads_the_originals_features_while_it_is_unchanged(tmp_path):
+    def store(model, machine="here"):
+        return FeatureStore(tmp_path / machine, resolve(str(tmp_path / model)), Means())
+
+    tiny_model("whisper-tiny", tmp_path / "original")
+    bundle_checkpoint(store("original").upstream, tmp_path / "copy")
+    bundle_checkpoint(store("copy").upstream, tmp_path / "second")
+    shared = SharedCache(Remote(str(tmp_path / "storage")))
+    shared.put(store("original"), store("original").add({"old": torch.ones(1)}))
+    store("copy").add({"new": torch.zeros(1)})
+    assert store("original").cached() == {"old"}
+    assert store("copy").cached() == store("second").cached() == {"old", "new"}
+
+    assert shared.offer(store("copy", "node"), {"old"}) == {"old"}
+    shared.get(store("copy", "node"), {"old"})
+    assert store("copy", "node").load(["old"]) == [torch.ones(1)]
+
+    file = tmp_path / "copy/model.safetensors"
+    file.write_bytes(file.read_bytes()[:-4] + b"1234")
+    assert not store("copy").cached()
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ def test_an_unusual_hubert_is_transformers_on_the_clip_alone(tmp_path, changes, 
     assert upstream.key != replace(upstream, batch_norm=False, frames_per_second=50).key
     bundle_checkpoint(upstream, tmp_path / "exported")
     exported = resolve(str(tmp_path / "exported"), normalize=False)
-    assert replace(exported, source=upstream.source, revision=upstream.revision) == upstream
+    assert replace(exported, source=upstream.source, revision=exported.copy_of, copy_of="") == upstream
 
 
 @pytest.mark.parametrize(
