@@ -1,7 +1,7 @@
 """Choose which of a study's systems to export. Nothing here reads a test label or a test score."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -158,7 +158,7 @@ def _options(**values: str) -> str:
 def _final_runs(plan: Plan, folder: StudyFolder) -> tuple[dict[System, list[Outcome]], dict[str, str]]:
     """Return the final runs of each finished system, and the reason why each other one is not finished.
 
-    A comparison needs every seed. A single system needs only the first.
+    A comparison needs every seed. A single system needs only the first, and keeps those that every fold has.
     """
     outcomes = defaultdict(list)
     for outcome in StudyState(plan, folder).outcomes():
@@ -176,5 +176,7 @@ def _final_runs(plan: Plan, folder: StudyFolder) -> tuple[dict[System, list[Outc
                 "its runs have not all finished, or its audio, upstream or code has changed"
             )
         else:
-            finished[pair] = [outcome for outcome in outcomes[pair] if not outcome.result.error]
+            sound = [outcome for outcome in outcomes[pair] if not outcome.result.error]
+            folds = Counter(outcome.run.seed for outcome in sound)
+            finished[pair] = [each for each in sound if folds[each.run.seed] == len(plan.tasks[0].folds)]
     return finished, unfinished

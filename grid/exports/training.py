@@ -31,7 +31,12 @@ class Trained:
     fold: Fold
     weights: dict[str, np.ndarray]
     how: str
-    tested: list[Outcome]  # One run per fold: those that the exported study reproduces.
+    reproduced: list[Outcome]  # The runs of the exported study, by fold and then by seed.
+
+    @property
+    def tested(self) -> list[Outcome]:
+        """Those with the model's own seed: one per fold."""
+        return [outcome for outcome in self.reproduced if outcome.run.seed == self.run.seed]
 
     @cached_property
     def calibration(self) -> Calibration:
@@ -43,7 +48,7 @@ def trained_model(choice: Choice, store: ResultStore) -> Trained:
     first, study = choice.first_seed[0], choice.plan.study
     if study.tasks[first.system.task.name].target is not None:
         how = f"The study's own model of seed {first.run.seed}."
-        return Trained(first.run, first.system.fold, store.weights(first.run.id), how, [first])
+        return Trained(first.run, first.system.fold, store.weights(first.run.id), how, choice.outcomes)
     device = "cuda" if first.result.device == "cuda" and torch.cuda.is_available() else "cpu"
     with as_a_worker(device, study.threads) as prepared, tempfile.TemporaryDirectory() as scratch:
         return _refitted(choice, ResultStore(Path(scratch)), prepared)
@@ -63,13 +68,14 @@ def _refitted(choice: Choice, scratch: ResultStore, device: torch.device) -> Tra
         if outcome.run.method == method:
             return outcome
         run = replace(outcome.run, method=method)
-        title = f"Fold {outcome.system.fold.number} with the values of the first"
+        title = f"Fold {outcome.system.fold.number}, seed {run.seed}, with the values of the first"
         return replace(outcome, run=run, result=_finish(run, scratch, device, title))
 
-    tested = list(map(with_fixed_values, tested))
+    reproduced = list(map(with_fixed_values, choice.outcomes))
+    tested = [outcome for outcome in reproduced if outcome.run.seed == first.run.seed]
     run, how = _on_all_speakers(replace(first.run, method=method.alone(), problem=whole.problem), tested)
     _finish(run, scratch, device, "Refitting on all speakers")
-    return Trained(run, whole, scratch.weights(run.id), f"Refitted on all speakers{how}.", tested)
+    return Trained(run, whole, scratch.weights(run.id), f"Refitted on all speakers{how}.", reproduced)
 
 
 def _on_all_speakers(run: Run, tested: Sequence[Outcome]) -> tuple[Run, str]:

@@ -52,7 +52,7 @@ def write_export(
         (folder / layout.WEIGHTS).write_bytes(save(trained.weights))
         layout.write_json(folder / layout.MODEL, _model(fixed, trained, choice.plan))
         save_study(fixed, folder / STUDY, HEADER)
-        predictions(trained.tested).to_parquet(folder / PREDICTIONS, index=False)
+        predictions(trained.reproduced).to_parquet(folder / PREDICTIONS, index=False)
         pyfunc.write_flavor(folder)
         provenance = {"format": layout.FORMAT, **describe(choice, trained), "sha256": layout.hashes(folder)}
         layout.write_json(folder / layout.PROVENANCE, provenance)
@@ -63,7 +63,7 @@ def write_export(
 
 
 def _fixed_study(study: Study, trained: Trained) -> Study:
-    """Return the study that reproduces the export: one system and seed, with no search or storage."""
+    """Return the study that reproduces the export: one system, with no search or storage."""
     first = trained.tested[0]
     system, upstream = first.system, first.system.features.upstream
     bundled = UpstreamSpec.model_construct(
@@ -83,7 +83,7 @@ def _fixed_study(study: Study, trained: Trained) -> Study:
         upstreams=[bundled],
         whole_clips=study.whole_clips,
         methods={system.name: MethodSpec.model_construct(settings=first.run.method, search=None)},
-        seeds=[first.run.seed],
+        seeds=list(dict.fromkeys(outcome.run.seed for outcome in trained.reproduced)),
         device="cpu" if first.result.device == "cpu" else "auto",
         workers=study.workers,
         threads=study.threads,
@@ -136,6 +136,10 @@ def _show(provenance: dict[str, Any], fixed: Study) -> None:
     terminal.say(f"Its probabilities are {provenance['training']['probabilities']}.")
     for passed_over, why in choice["passed_over"].items():
         terminal.say(f"Passed over {passed_over}: {why}.")
+    if lacking := [str(seed) for seed in provenance["seeds"] if seed not in fixed.seeds]:
+        terminal.say(
+            f"Its study and scores leave out seeds that failed or did not finish: {listing(lacking)}."
+        )
     if choice["steered_by_test_labels"]:
         terminal.say(ORACLE)
     if fixed.tasks[task].degraded:

@@ -24,6 +24,7 @@ from grid.planning import plan
 from grid.planning.missing_features import missing_shards
 from grid.search.generations import Search
 from grid.storage.features import SharedCache
+from grid.storage.folder import StudyFolder
 from grid.storage.remote import Remote
 from tests.helpers.checkpoints import tiny_model
 from tests.helpers.studies import (
@@ -82,8 +83,9 @@ def clip(corpora):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_transfer_export_predicts_as_the_study_did_and_reproduces(done, corpora, method, tmp_path):
     grid.export(done, tmp_path / "e", task="across", method=method)
-    rows = predictions(done).query("task == 'across' and method == @method and seed == 5")
+    rows = predictions(done).query("task == 'across' and method == @method")
     pd.testing.assert_frame_equal(predictions(tmp_path / "e"), rows.reset_index(drop=True), check_exact=True)
+    rows = rows.query("seed == 5")
     assert_agree(grid.predict(tmp_path / "e", paths(corpora["phone"], rows), speaker=rows["speaker"]), rows)
     assert_reproduced(tmp_path / "e", tmp_path / "again")
 
@@ -115,7 +117,7 @@ def test_every_fold_gets_the_first_folds_winning_values(corpora, tmp_path, monke
         return None if search.advance() else search.trials[-1 - search._system.fold.number]
 
     monkeypatch.setattr(Search, "winner", another_in_each_fold)
-    study = finish(small(corpora, WITHIN, {"sot": EVERY_METHOD["sot"]}), tmp_path / "study")
+    study = finish(small(corpora, WITHIN, {"sot": EVERY_METHOD["sot"]}, seeds=2), tmp_path / "study")
     search = grid.export(study, tmp_path / "e")["choice"]["search"]
     fixed = load_study(tmp_path / "e/study.yaml")
     assert (search["fold"], search["trial"]) == (0, 2) and "optimistic" in fixed.description
@@ -210,6 +212,15 @@ def test_an_unfinished_system_is_passed_over(done, tmp_path):
     changes = ["methods={linear: {shrinkage: 7}, coral: {}}"]
     chosen = grid.export(done, tmp_path / "e", task="within", overrides=changes)
     assert chosen["method"] == "coral" and list(chosen["choice"]["passed_over"]) == ["fbank + linear"]
+
+
+def test_a_seed_that_a_fold_lacks_is_left_out_and_named(done, tmp_path, capsys):
+    study = shutil.copytree(done, tmp_path / "study")
+    system = plan.make_plan(load_study(study / "study.yaml", methods=["linear"])).systems[1]
+    StudyFolder(study).results.path(system.run(2).id).unlink()
+    grid.export(study, tmp_path / "e", task="within", method="linear")
+    assert "did not finish: 2." in capsys.readouterr().out
+    assert_reproduced(tmp_path / "e", tmp_path / "again")
 
 
 def test_an_export_overwrites_nothing_and_leaves_no_half(done, tmp_path, monkeypatch):
