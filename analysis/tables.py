@@ -19,6 +19,13 @@ def p_value(p: float) -> str:
     return "< 1e-99" if p < 1e-99 else f"{p:.3g}"
 
 
+def setting_text(value: object) -> str:
+    """Return a setting's value as a study file has it. A number is rounded to three figures, unless text."""
+    if isinstance(value, float):
+        return f"{float(f'{value:.3g}'):g}"
+    return {"True": "true", "False": "false", "None": "null"}.get(str(value), str(value))
+
+
 def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 

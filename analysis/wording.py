@@ -1,9 +1,11 @@
 """Sentences about scores and missing scores, shared by the terminal and the report."""
 
+from typing import Any
+
 import pandas as pd
 
 from analysis.statistics.scores import Comparison
-from analysis.tables import figure, listing
+from analysis.tables import figure, listing, setting_text
 
 
 def cell_text(comparison: Comparison, system: str, task: str) -> str:
@@ -24,6 +26,21 @@ def cell_text(comparison: Comparison, system: str, task: str) -> str:
 
 def run_text(run: dict) -> str:
     return f"trial {run['trial']}" if run["kind"] == "trial" else f"seed {run['seed']}"
+
+
+def range_text(given: dict[str, Any]) -> str:
+    """Describe a range from `ranges_of`."""
+    if "choices" in given:
+        return " or ".join(map(setting_text, given["choices"]))
+    ends = f"{setting_text(given['low'])} to {setting_text(given['high'])}"
+    return ends + (", as tried" if given.get("seen") else ", log" if given.get("log") else "")
+
+
+def joint_name(runs: pd.DataFrame) -> str:
+    """Name the systems of one method's runs together, as in "3 upstreams + sot"."""
+    system, upstream = runs[["system", "upstream"]].iloc[0]
+    count = runs["upstream"].nunique()
+    return system if count == 1 else f"{count} upstreams{system.removeprefix(upstream)}"
 
 
 def fallbacks(comparison: Comparison) -> list[str]:

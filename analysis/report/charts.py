@@ -8,10 +8,12 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from analysis.report.drawing import BLUE, FAINT, GREY, ORANGE
+from analysis.report.drawing import BLUE, FAINT, GREY, INK, ORANGE
 from analysis.report.exhibits import Fit
+from analysis.tables import setting_text
 
 LINE = 0.165
 NAME_WIDTH = 3.0
@@ -20,6 +22,18 @@ ALL_PANELS_WIDTH, WIDEST_PANEL = 8.8, 4.0
 MOST_NUMBERED_LABELS = 12
 CONFUSION_CELL = (0.6, 0.4)
 BLUES = LinearSegmentedColormap.from_list("blues", ["#f6f9fc", BLUE, "#0d3a61"])
+TICK_PITCH = 0.42
+PALE = "#a3adba"
+TRIAL_MARKS: dict[str, tuple[str, dict]] = {
+    "sound": ("Ran in full", {"marker": "o", "markersize": 2.8, "color": BLUE}),
+    "pruned": ("Pruned", {"marker": "o", "markersize": 2.4, "color": PALE}),
+    "unscored": ("Pruned, so no score", {"marker": "|", "markersize": 6, "color": PALE}),
+    "collapsed": ("Collapsed", {"marker": "v", "markersize": 3.5, "color": ORANGE}),
+    "failed": ("Failed", {"marker": "x", "markersize": 3.5, "color": INK}),
+    "winner": ("Winner", {"marker": "o", "markersize": 7, "color": ORANGE, "fillstyle": "none"}),
+}
+FLOOR = 0.05  # Trials without a score are drawn at this fraction of a panel's height.
+MOST_VECTOR_TRIALS = 150
 
 
 def axes_at(figure: Figure, width: float, height: float, left: float = 0, bottom: float = 0) -> Axes:
@@ -83,6 +97,40 @@ def share_scale(line: Sequence[Axes], scores: pd.Series, room_below: float = 0.1
         axes.grid(axis="y")
 
 
+def value_axis(axes: Axes, values: pd.Series, low: float, high: float, log: bool) -> pd.Series:
+    """Label a setting's range along the bottom, and return each value's position."""
+    ends = np.log10([low, high]) if log else np.array([low, high])
+    most = max(2, int(axes.bbox.width / axes.figure.dpi / TICK_PITCH))
+    places = np.arange(np.ceil(ends[0]), np.floor(ends[1]) + 1) if log else ends
+    places = places[:: -(-len(places) // most)] if len(places) > 1 else ends
+    axes.set_xticks(places, [setting_text(float(value)) for value in (10**places if log else places)])
+    margin = 0.12 * np.ptp(ends)
+    axes.set_xlim(ends[0] - margin, ends[1] + margin)
+    return np.log10(values) if log else values
+
+
+def mark_trials(axes: Axes, trials: pd.DataFrame) -> None:
+    """Plot trials at their `x` and `score`, marked by `state`. Those with no score are at the bottom."""
+    shared: dict = {"linestyle": "", "zorder": 1.5, "rasterized": len(trials) > MOST_VECTOR_TRIALS}
+    for state, own in [*trials.groupby("state"), ("winner", trials[trials["winner"]])]:
+        scored, style = own["score"].notna(), TRIAL_MARKS[state][1] | shared
+        if scored.any():
+            axes.plot(own["x"], own["score"], **style)
+        if not scored.all():
+            lacking = own["x"][~scored]
+            axes.plot(lacking, [FLOOR] * len(lacking), transform=axes.get_xaxis_transform(), **style)
+
+
+def trial_keys(trials: pd.DataFrame) -> list[tuple[str, Artist]]:
+    """Return the legend's entries for these trials."""
+    seen = {*trials["state"], *["winner"] * int(trials["winner"].any())}
+    return [
+        (name, Line2D([], [], linestyle="", **style))
+        for key, (name, style) in TRIAL_MARKS.items()
+        if key in seen
+    ]
+
+
 def legend_above(figure: Figure, keys: Sequence[tuple[str, Artist]]) -> None:
     """Put a legend above the axes from `panels`."""
     figure.legend(
@@ -122,6 +170,21 @@ def interval_panels(
         axes.xaxis.set_major_locator(MaxNLocator(max(4, int(2 * width)), steps=[1, 2, 5, 10]))
         axes.grid(axis="x")
         axes.spines["left"].set_visible(False)
+
+
+def gain_panels(gains: list[tuple[str, pd.DataFrame]], systems: list[str], figure: Figure, fit: Fit) -> None:
+    """Plot titled tables of `system`, `gain`, `low` and `high` on one scale, and mark the losses."""
+    rows = [
+        (title, "Gain in UA", own.assign(value=own["gain"], marked=own["gain"] < 0).set_index("system"))
+        for title, own in gains
+    ]
+    interval_panels(rows, systems, figure, fit)
+    ends = pd.concat(own[["gain", "low", "high"]] for _, own in gains)
+    low, high = min(0, ends.min(axis=None)), max(0, ends.max(axis=None))
+    margin = max(0.5, 0.04 * (high - low))
+    for axes in figure.axes:
+        axes.set_xlim(low - margin, high + margin)
+        axes.axvline(0, color=INK, linewidth=0.7)
 
 
 def confusion_matrices(matrices: Mapping[str, pd.DataFrame], figure: Figure, fit: Fit) -> None:

@@ -1,12 +1,13 @@
 """Which systems adapt, their baselines, and their gains on tasks with a domain mismatch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from analysis.statistics.scores import Comparison
-from analysis.statistics.searches import DERIVED
+from analysis.statistics.searches import DERIVED, ranges_of
 from analysis.statistics.uncertainty import interval
 
 BASELINES = ["source", "linear", "probe"]  # The methods that do not adapt, in order of preference.
@@ -19,9 +20,18 @@ class System:
     upstream: str
     algorithm: str
     settings: dict[str, str]  # The settings that no search varies, as MLflow parameters.
-    searched: bool
+    ranges: dict[str, dict[str, Any]]  # Those that its search varies.
     oracle: bool
     by_agreement: bool  # Whether its search chose by `auto`'s predictions for the target.
+
+    @property
+    def label(self) -> str:
+        """The name without the upstream's."""
+        return self.name.removeprefix(f"{self.upstream} + ")
+
+    @property
+    def searched(self) -> bool:
+        return bool(self.ranges)
 
     @property
     def adabn(self) -> bool:
@@ -60,14 +70,22 @@ class System:
 def systems_of(comparison: Comparison) -> list[System]:
     if comparison.runs is None or comparison.trials is None:
         return []
-    searched = comparison.trials.groupby("system")["searched"].first()
-    agreeing = set(comparison.runs.loc[comparison.runs["select"] == "agreement", "system"])
+    return systems_in(comparison.runs, comparison.trials)
+
+
+def systems_in(runs: pd.DataFrame, trials: pd.DataFrame) -> list[System]:
+    """Return the systems of these final runs."""
+    rows = trials.groupby("system").indices
+    oracles, agreeing = (set(runs.loc[runs["select"] == name, "system"]) for name in ("oracle", "agreement"))
     systems = []
-    for run in comparison.runs.drop_duplicates("system").itertuples():
-        varied = {"algorithm", "seed", *DERIVED, *searched.get(run.system, {})}
+    for run in runs.drop_duplicates("system").itertuples():
+        ranges = (
+            ranges_of(trials[["ranges", "searched"]].iloc[rows[run.system]]) if run.system in rows else {}
+        )
+        varied = {"algorithm", "seed", *DERIVED, *ranges}
         fixed = {name: value for name, value in run.settings.items() if name not in varied}
-        flags = run.system in searched, run.system in comparison.oracles, run.system in agreeing
-        systems.append(System(run.system, run.upstream, run.algorithm, fixed, *flags))
+        flags = run.system in oracles, run.system in agreeing
+        systems.append(System(run.system, run.upstream, run.algorithm, fixed, ranges, *flags))
     return systems
 
 
@@ -120,3 +138,10 @@ def gains(comparison: Comparison) -> tuple[pd.DataFrame, pd.DataFrame]:
     mean = mean.sort_values("gain", ascending=False)
     mean = mean.sort_values("system", key=lambda names: names.isin(comparison.oracles), kind="stable")
     return pd.DataFrame(by_task, columns=GAIN_COLUMNS).dropna(subset="gain"), mean
+
+
+def unlike_pairs(means: pd.DataFrame, systems: list[System]) -> dict[str, list[str]]:
+    """Return the systems of these gains of which only the `system`, or only the `baseline`, had a search."""
+    searched = means[["system", "baseline"]].isin([each.name for each in systems if each.searched])
+    unlike = searched["system"] != searched["baseline"]
+    return {side: list(means["system"][unlike & searched[side]]) for side in searched}

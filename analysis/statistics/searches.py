@@ -1,11 +1,12 @@
-"""What a study's searches did: how each trial ended, which one won, and which settings mattered."""
+"""What a study's searches did: their ranges, how each trial ended, and which one won."""
+
+from typing import Any
 
 import pandas as pd
 
 SEARCH = ["task", "system", "fold"]
 # These are computed from SOT's settings, and tracked with them.
 DERIVED = {"eta_times_alpha", "b_over_alpha", "scale_times_alpha", "beta_over_alpha"}
-FEWEST_TRIALS, TRIALS_A_SETTING = 10, 2
 
 
 def with_states(trials: pd.DataFrame) -> pd.DataFrame:
@@ -26,7 +27,8 @@ def outcomes(trials: pd.DataFrame, finals: pd.DataFrame) -> list[dict]:
             "trial": None,
         }
         row |= next(iter(search[search["winner"]].to_dict("records")), {})
-        row["best_ua"] = search["hindsight_ua"].max()
+        # With one whole run there was no choice to get wrong.
+        row["best_ua"] = search["hindsight_ua"].max() if search["hindsight_ua"].count() > 1 else float("nan")
         row["loss"] = row["best_ua"] - row.get("hindsight_ua", float("nan"))
         # A search that is halted or unfinished also has no winner, but it has no finished final run.
         row["fell_back"] = row["trial"] is None and place in finished
@@ -34,24 +36,25 @@ def outcomes(trials: pd.DataFrame, finals: pd.DataFrame) -> list[dict]:
     return rows
 
 
-def searched_values(trials: pd.DataFrame) -> pd.DataFrame:
-    values = pd.DataFrame(list(trials["searched"]), index=trials.index)
+def searched_values(trials: pd.DataFrame, dtype: type | None = None) -> pd.DataFrame:
+    values = pd.DataFrame(list(trials["searched"]), index=trials.index, dtype=dtype)
     return values.drop(columns=list(DERIVED), errors="ignore")
 
 
-def importance(trials: pd.DataFrame) -> pd.Series | None:
-    """Return each setting's random-forest importance in percent, or None if there are too few trials."""
-    values = searched_values(trials)
-    values = values.loc[:, values.astype(str).nunique() > 1]
-    if values.shape[1] < 2 or len(values) < max(FEWEST_TRIALS, TRIALS_A_SETTING * values.shape[1]):
-        return None
-    from sklearn.ensemble import RandomForestRegressor  # type: ignore[import-untyped]  # Slow to import.
+def ranges_of(trials: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Return the ranges of one method's searches. An earlier store has none, so they span its values."""
+    if stored := next(iter(trials["ranges"].dropna()), None):
+        return dict(stored)
+    ranges: dict[str, dict[str, Any]] = {}
+    for name, values in searched_values(trials, dtype=object).items():
+        if all(type(value) in (int, float) for value in values):
+            ranges[name] = {"low": min(values), "high": max(values), "log": min(values) > 0, "seen": True}
+        else:
+            ranges[name] = {"choices": list({str(value): value for value in values}.values())}
+    return ranges
 
-    # With pruning, only the short runs cover every trial. Ranks make searches comparable, and limit outliers.
-    score = trials["screened" if trials["screened"].notna().any() else "objective"]
-    place = score.groupby([trials["task"], trials["fold"]]).rank(pct=True, na_option="top")
-    for name in values.select_dtypes(exclude="number"):
-        values[name] = pd.factorize(values[name].astype(str), sort=True)[0]
-    forest = RandomForestRegressor(min_samples_leaf=3, random_state=0).fit(values, place)
-    shares = pd.Series(100 * forest.feature_importances_, values.columns)
-    return shares if shares.any() else None
+
+def by_rank(trials: pd.DataFrame, ranked: pd.Index) -> list[tuple[str, pd.DataFrame]]:
+    """Return each system's trials, in the order of `ranked`. A system that has no final run yet is last."""
+    systems = dict(list(trials.groupby("system")))
+    return [(name, systems[name]) for name in dict.fromkeys([*ranked, *systems]) if name in systems]

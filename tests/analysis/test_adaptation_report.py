@@ -15,8 +15,9 @@ from analysis.report.sections.adaptation import before_after_section
 from analysis.report.sections.sot import ablation_section, sensitivity_section
 from analysis.sources import store
 from analysis.sources.tracked import read_comparison
+from analysis.statistics.ablations import contributions
 from analysis.statistics.adaptation import gains
-from analysis.statistics.searches import DERIVED, importance
+from analysis.statistics.searches import DERIVED
 from grid import terminal
 from grid.execution import scoring
 from tests.helpers.invented import SOT, SOURCE, invented_adaptation, reported, words
@@ -147,15 +148,80 @@ def test_ablations_are_described_and_only_a_like_variant_measures_the_transport(
     assert rows["variant"].to_dict() == {f"u + {name}": text for name, (_, text) in variants.items()}
     ua = study.finals.groupby("method")["ua"].mean()
     assert rows.at["u + hard", "difference"] == pytest.approx(ua["hard"] - ua["sot"])
-    assert f"The transport itself adds {ua['sot'] - ua['no-mot']:+.1f} UA" in words(report)
+    assert f"The transport adds {ua['sot'] - ua['no-mot']:+.1f} UA" in words(report)
+    assert "Not measured: margin (margin: none) and SimSiam (mu: 0)." in words(report)
     assert ablation_section(replace(study, finals=study.finals.query("method == 'sot'")).comparison()) is None
     assert sensitivity_section(study.comparison()) is None
+
+
+def test_each_part_is_measured_against_a_system_that_is_searched_alike(tmp_path):
+    variants = {"transport": {"eta": 0.0}, "margin": {"margin": "none"}, "SimSiam": {"mu": 0.0}}
+    variants["transport and SimSiam"] = {"eta": 0.0, "mu": 0.0}
+    methods = {"a-sweep": SOT | SEARCHED, "hard": SOT | {"margin": "hard"}, "sot": SOT | {"skill": 0.7}}
+    methods |= {f"no {part}": SOT | change for part, change in variants.items()}
+    methods["swept-ssl"] = SOT | SEARCHED | {"eta": 0.0}
+    study = invented_adaptation(tmp_path, methods, {"a": "a", "b": "b"}, seeds=1, trials=4)
+    by_task, means = contributions(study.comparison())
+    pairs = [["u + sot", part, f"u + no {part}"] for part in variants]
+    pairs.append(["u + a-sweep", "transport", "u + swept-ssl"])
+    assert means[["system", "part", "without"]].to_numpy().tolist() == pairs
+    ua = study.finals.set_index(["system", "task"])["ua"]
+    expected = [ua[whole, task] - ua[without, task] for whole, _, without in pairs for task in "ab"]
+    np.testing.assert_allclose(by_task["gain"], expected)
+    np.testing.assert_allclose(means["gain"], np.reshape(expected, (-1, 2)).mean(axis=1))
+    text, margin = words(reported(study)), means.iloc[1]
+    assert 0 < margin["low"] < margin["gain"] < margin["high"]
+    assert (
+        "The margin adds {gain:+.1f} UA (95% interval {low:+.1f} to {high:+.1f})".format_map(margin) in text
+    )
+    assert "the difference from u + sot" in text and "only u + a-sweep and u + swept-ssl had a search" in text
+
+
+@pytest.mark.parametrize(
+    ("source", "sot", "remarks"),
+    [
+        (
+            {},
+            SEARCHED,
+            ["It had a search and its baseline had none", "sot had a search, and source had none"],
+        ),
+        (SEARCHED, {}, ["Its baseline had a search", "u + sot had no search and the baseline had one"]),
+        (SEARCHED, SEARCHED, []),
+    ],
+)
+def test_a_search_on_one_side_only_is_remarked_on(tmp_path, source, sot, remarks):
+    study = invented_adaptation(tmp_path, {"source": SOURCE | source, "sot": SOT | sot}, {"t": "t"}, trials=4)
+    text = words(reported(study))
+    assert all(remark in text for remark in remarks) and ("had a search" in text) == bool(remarks)
+
+
+def test_the_page_says_what_was_run(tmp_path):
+    methods = {"sot": SOT, "big": SOT | {"encoder": "ecapa"}, "sweep": SOT | SEARCHED, "lost": SOURCE}
+    study = invented_adaptation(tmp_path, methods, {"t": "t"}, trials=4)
+    finals = study.finals.assign(status=np.where(study.finals["method"] == "lost", "failed", "finished"))
+    finals.loc[0, "environment"] = None
+    text = words(report := reported(replace(study, finals=finals)))
+    for said in [
+        "The encoder of big is ecapa. The encoder of sot and sweep is mlp.",
+        "encoder: mlp adabn: false eta: 1.0 lr: 0.001 margin: soft mu: 0.01 plan: cost",
+        "As u + sot, but encoder: ecapa u + sweep",
+        "search of 4 trials, by agreement, over eta: 0.01 to 10, log",
+        "u (org/u)",
+        "6 final runs on a CPU",
+        "Xeon, 2 cores, 8 GiB, Linux x86_64 (5 final runs)",
+        "python 3.14.1 and torch 2.16.0; sergrid's commit abc123",
+        "not recorded for 1 final run",
+    ]:
+        assert said in text
+    settings = table(report, "settings").set_index(["system", "setting"])
+    assert settings.at[("u + lost", "encoder"), "value"] == "mlp"
+    assert settings.loc["u + sweep", "eta"].dropna().to_dict() == {"range": "0.01 to 10, log"}
 
 
 def test_a_curve_joins_only_systems_that_differ_in_its_value(tmp_path):
     methods = {f"eta-{eta}": SOT | {"eta": eta, "eta_times_alpha": eta / 10} for eta in (0.0, 0.1, 1.0)}
     study = invented_adaptation(tmp_path, methods | {"other": SOT | {"eta": 3.0, "lr": 0.1}}, {"t": "t"})
-    [(_, points)] = sensitivity_section(study.comparison())["parts"]
+    points = sensitivity_section(study.comparison())["table"]
     assert list(points.data["value"]) == [0, 0.1, 1]
     np.testing.assert_allclose(points.data["ua"], study.finals.groupby("method")["ua"].mean()[list(methods)])
 
@@ -171,9 +237,6 @@ def test_searches_are_counted_and_judged_after_the_fact(tmp_path, capsys):
     np.testing.assert_allclose(table(report, "winners")["loss"], [*losses, np.nan, np.nan])
     assert any(losses) and f"lost {np.mean(losses):.1f} UA to the oracle" in words(report)
     assert table(report, "trials").iloc[:, 1:].to_numpy().tolist() == [[20, 36, 2, 2], [0, 0, 58, 2]]
-    points = table(report, "sensitivity-searched").query("setting == 'mu'")
-    np.testing.assert_allclose(points["value"], [values["mu"] for values in whole["searched"]])
-    np.testing.assert_allclose(points[["objective", "ua"]], whole[["objective", "hindsight_ua"]])
     for text in (words(report), shown(study.comparison(), capsys)):
         assert (
             "u + stuck has no winner on t (fold 0) and t (fold 1)" in text and "method's own values" in text
@@ -182,11 +245,7 @@ def test_searches_are_counted_and_judged_after_the_fact(tmp_path, capsys):
     assert "own values" not in words(reported(halted))
 
 
-def test_importance_finds_the_setting_that_matters_and_needs_trials(tmp_path):
-    trials = invented_adaptation(tmp_path, {"sot": SOT | SEARCHED}, {"t": "t"}, trials=40).searched
-    shares = importance(trials)
-    assert set(shares.index) == {"eta", "mu", "lr"} and shares["eta"] > 60
-    assert shares.equals(importance(trials)) and importance(trials[:9]) is None
+def test_the_derived_values_are_sots():
     assert set(Sot().derived()) == DERIVED
 
 

@@ -90,7 +90,7 @@ def test_the_browser_finds_faults(in_browser):
 @pytest.mark.slow
 def test_every_table_and_figure_is_a_linked_file(twenty):
     page = (twenty / "index.html").read_text()
-    sections = "answer scores ranks intervals pairs confusions recall layers cost published data"
+    sections = "answer scores ranks intervals pairs confusions recall layers cost published setup data"
     assert re.findall('<section id="(.*?)"', page) == sections.split()
     saved = {str(path.relative_to(twenty)) for path in twenty.glob("*/*")}
     assert set(re.findall(r'<a href="(\w+/.*?)"', page)) == saved
@@ -102,8 +102,10 @@ def test_every_table_and_figure_is_a_linked_file(twenty):
 def test_a_study_of_adaptation_has_its_own_sections_and_figures(adapted):
     page = (adapted / "index.html").read_text()
     sections = {"gains", "ablation", "before_after", "transport", "winners", "history", "sensitivity"}
+    sections |= {"effects", "trials", "setup"}
     assert sections < set(re.findall('<section id="(.*?)"', page)) and "<b>&" not in page
-    names = "gain before-after-1 embedding-map search-history sensitivity-searched sensitivity-fixed"
+    names = "gain before-after-1 embedding-map search-history objective-short-1 sensitivity-fixed"
+    names += " objective-whole-1"
     assert set(names.split()) < {path.stem for path in adapted.glob("figures/*.svg")}
 
 
@@ -118,6 +120,7 @@ def test_the_answer_and_the_tables_agree(twenty):
     low, high = table("intervals-ua").query("task == 'jtes'").loc[best, ["low", "high"]]
     assert f"jtes: {best}, with {scores[best]:.1f} (95% interval {low:.1f} to {high:.1f})" in text
     assert "How other speakers would fare on cmu-mosei and iemocap" in text
+    assert text.count("20 upstreams + probe") == 1
     np.testing.assert_allclose(table("behind-best-ua")["jtes"], scores.max() - scores, atol=1e-9)
     np.testing.assert_allclose(table("recall-3").mean(axis="columns")[scores.index], scores)
     right = (
@@ -215,6 +218,16 @@ def test_each_hardware_has_its_own_figure(tmp_path):
     content = cost_section(replace(study, finals=study.finals.assign(cost=costs)).comparison())
     assert ["H100" in chart.caption for chart in content["charts"]] == [False, True]
     assert list(content["absent"]) == ["a + probe"]
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_an_upstream_has_the_one_cost_of_its_longest_timing(tmp_path):
+    study = invented_study(tmp_path, "ab", {"t": (2, 40)}, seeds=1)
+    costs = [{"hardware": "H100", "seconds": 1, "audio_seconds": audio} for audio in (1800, 60)]
+    study = replace(study, finals=study.finals.assign(cost=costs, upstream="a"))
+    assert pd.read_csv(reported(study) / "tables/cost.csv")["seconds_per_hour"].tolist() == [2, 2]
+    assert "a takes 2.0 seconds per hour of audio, on H100" in words(tmp_path / "report")
+    assert not list(tmp_path.glob("report/figures/cost*"))
 
 
 @pytest.mark.usefixtures("undrawn")

@@ -14,6 +14,12 @@ from analysis.statistics.scores import accuracies, count_classes
 EMOTIONS = ["neutral", "happy", "angry", "sad"]
 SOURCE = {"algorithm": "source", "adabn": False, "encoder": "mlp", "lr": 0.001}
 SOT = SOURCE | {"algorithm": "sot", "eta": 1.0, "mu": 0.01, "margin": "soft", "plan": "cost"}
+WIDE, LAYERS = {"low": 0.01, "high": 10, "log": True}, {"choices": ["mean", 2, "<b>&"]}
+ENVIRONMENT = {
+    "versions": {"python": "3.14.1", "torch": "2.16.0"},
+    "commit": "abc123",
+    "machine": {"system": "Linux x86_64", "cpu": "Xeon", "cores": 2, "memory_gib": 8},
+}
 
 
 def invented_study(folder, upstreams, tasks, labels=EMOTIONS, seeds=2, failed=lambda upstream, task: False):
@@ -62,12 +68,15 @@ def invented_adaptation(folder, methods, tasks, labels=EMOTIONS, seeds=2, folds=
         shared |= {"algorithm": settings["algorithm"], "status": "finished", "data": f"{clips} clips."}
         shared["settings"] = {name: str(value) for name, value in settings.items()}
         if select != "none":
-            runs += [shared | each for each in _trials(random, trials, settings, labelled, hopeless)]
+            names = ["eta", "mu", "lr"] if settings.get("eta") else ["lr"]
+            shared["ranges"] = dict.fromkeys(names, WIDE) | {"layers": LAYERS}
+            runs += [shared | each for each in _trials(random, trials, names, labelled, hopeless)]
         for seed in range(seeds):
             predicted = _guesses(random, test, skill)
             counts = count_classes(test["label"], predicted) if labelled else {}
             run = {"kind": "final", "seed": seed, "run_id": str(len(runs)), "mismatched": True}
             run |= {"class_counts": counts, "layer_weights": [], **accuracies(counts)}
+            run |= {"model": "org/u", "device": "cpu", "environment": ENVIRONMENT}
             if not labelled:
                 run["predicted_counts"] = {label: int((predicted == label).sum()) for label in labels}
             elif settings["algorithm"] == "sot":
@@ -97,12 +106,12 @@ def words(report):
     return " ".join(html.unescape(re.sub("<[^>]*>", "", page)).split())
 
 
-def _trials(random, number, settings, labelled, hopeless):
+def _trials(random, number, names, labelled, hopeless):
     """Trial 1 fails, trial 2 collapses, and of the others every third runs in full."""
-    names = ["eta", "mu", "lr"] if settings.get("eta") else ["lr", "weight_decay"]
     trials = []
     for index in range(number):
         values = {name: 10 ** random.uniform(-2, 1) for name in names}
+        values["layers"] = LAYERS["choices"][random.integers(3)]
         merit = 70 - 8 * abs(np.log10(values.get("eta", 1)) + 1) + random.normal()
         collapsed, whole = hopeless or index == 2, index % 3 == 0
         trial = {"kind": "trial", "seed": 0, "trial": index, "pruned": not whole, "collapsed": collapsed}

@@ -3,11 +3,14 @@
 from analysis.report.sections import (
     adaptation,
     classes,
+    effects,
     ranking,
     searches,
+    setup,
     significance,
     sot,
     summary,
+    trials,
     upstreams,
 )
 
@@ -18,6 +21,11 @@ SECTIONS = {
     "scores": ("Scores", ranking.scores_section),
     "gains": ("Gain from adaptation", adaptation.gains_section),
     "ablation": ("Ablations of SOT", sot.ablation_section),
+    "winners": ("Search winners", searches.winners_section),
+    "effects": ("What mattered", effects.effects_section),
+    "trials": ("Trials", trials.trials_section),
+    "history": ("Search history", searches.history_section),
+    "sensitivity": ("Sensitivity to η and μ", sot.sensitivity_section),
     "before_after": ("Before and after", adaptation.before_after_section),
     "transport": ("Transport across emotions", sot.transport_section),
     "ranks": ("Ranks", ranking.ranks_section),
@@ -28,9 +36,7 @@ SECTIONS = {
     "layers": ("Layer weights", upstreams.layers_section),
     "cost": ("Accuracy against cost", upstreams.cost_section),
     "published": ("Published scores", ranking.published_section),
-    "winners": ("Search winners", searches.winners_section),
-    "history": ("Search history", searches.history_section),
-    "sensitivity": ("Sensitivity to η and μ", sot.sensitivity_section),
+    "setup": ("What was run", setup.setup_section),
     "data": ("Data", summary.data_section),
     "failures": ("Failed runs", summary.failures_section),
 }

@@ -9,13 +9,13 @@ from matplotlib.lines import Line2D
 from analysis.report.charts import (
     MOST_NUMBERED_LABELS,
     confusion_matrices,
-    interval_panels,
+    gain_panels,
     legend_above,
     panels,
 )
 from analysis.report.drawing import BLUE, GREY, INK, ORANGE
 from analysis.report.exhibits import Chart, Column, Content, Fit, Table
-from analysis.statistics.adaptation import System, baseline_of, gains, scored_tasks, systems_of
+from analysis.statistics.adaptation import System, baseline_of, gains, scored_tasks, systems_of, unlike_pairs
 from analysis.statistics.scores import Comparison
 from analysis.tables import figure, signed
 
@@ -43,16 +43,16 @@ def gains_section(comparison: Comparison) -> Content:
     by_task, means = gains(comparison)
     if by_task.empty:
         return "A gain needs a score of `source`, `linear` or `probe` on the same upstream, without `adabn`."
-    panels = list(by_task.groupby("task"))
-    if len(tasks) > 1 and means["gain"].notna().any():
-        panels.insert(0, (f"Mean of {len(tasks)} tasks", means.dropna(subset="gain")))
     caption = "Gain in UA over the baseline, with 95% intervals. Orange marks a loss."
     where = f"The mean over {len(tasks)} tasks" if len(tasks) > 1 else f"On {tasks[0]}"
     baselines = set(means["baseline"])
     return {
         "mean": Table.of("gain-mean", f"{where}, with 95% intervals.", means, GAIN_COLUMNS),
         "by_task": Table.of("gain", "The gain on each task.", by_task, {"task": "Task", **GAIN_COLUMNS}),
-        "chart": Chart("gain", caption, partial(_draw_gains, panels, list(means["system"]))),
+        "chart": Chart(
+            "gain", caption, partial(gain_panels, titled(by_task, means, tasks), list(means["system"]))
+        ),
+        "unlike": unlike_pairs(means, systems),
         "stand_ins": [each.name for each in systems if each.name in baselines and each.algorithm != "source"],
         "unadapted": [each.name for each in systems if not each.adapts and each.name in set(means["system"])],
         "by_agreement": [each.name for each in systems if each.by_agreement and not each.adapts],
@@ -60,18 +60,12 @@ def gains_section(comparison: Comparison) -> Content:
     }
 
 
-def _draw_gains(panels: list[tuple[str, pd.DataFrame]], systems: list[str], canvas: Figure, fit: Fit) -> None:
-    rows = [
-        (title, "Gain in UA", own.assign(value=own["gain"], marked=own["gain"] < 0).set_index("system"))
-        for title, own in panels
-    ]
-    interval_panels(rows, systems, canvas, fit)
-    ends = pd.concat(own[["gain", "low", "high"]] for _, own in panels)
-    low, high = min(0, ends.min(axis=None)), max(0, ends.max(axis=None))
-    margin = max(0.5, 0.04 * (high - low))
-    for axes in canvas.axes:
-        axes.set_xlim(low - margin, high + margin)
-        axes.axvline(0, color=INK, linewidth=0.7)
+def titled(by_task: pd.DataFrame, means: pd.DataFrame, tasks: list[str]) -> list[tuple[str, pd.DataFrame]]:
+    """Return the gains of each task under its name, after their means if there are several tasks."""
+    several = len(tasks) > 1 and means["gain"].notna().any()
+    return [(f"Mean of {len(tasks)} tasks", means.dropna(subset="gain"))] * int(several) + list(
+        by_task.groupby("task")
+    )
 
 
 def before_after_section(comparison: Comparison) -> Content:

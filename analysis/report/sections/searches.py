@@ -5,15 +5,14 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from analysis.report.charts import legend_above, panels, share_scale
-from analysis.report.drawing import BLUE, INK, ORANGE
+from analysis.report.charts import TRIAL_MARKS, legend_above, mark_trials, panels, share_scale, trial_keys
+from analysis.report.drawing import BLUE
 from analysis.report.exhibits import Chart, Column, Content, Fit, Table
 from analysis.statistics.scores import Comparison
-from analysis.statistics.searches import importance
-from analysis.tables import figure
+from analysis.statistics.searches import DERIVED, by_rank
+from analysis.tables import figure, setting_text
 
 MOST_OPEN_ROWS = 12
 CRITERIA = {
@@ -42,15 +41,8 @@ LOSS_COLUMNS: dict[str, Column] = {
     "mean": ("Mean loss", figure),
     "largest": ("Largest", figure),
 }
-MARKS: dict[str, tuple[str, dict]] = {
-    "sound": ("Ran in full", {"marker": "o", "markersize": 2.8, "color": BLUE}),
-    "pruned": ("Pruned, by its short run", {"marker": "o", "markersize": 2, "color": "#a3adba"}),
-    "collapsed": ("Collapsed", {"marker": "v", "markersize": 3.5, "color": ORANGE}),
-    "failed": ("Failed", {"marker": "x", "markersize": 3.5, "color": INK}),
-    "winner": ("Winner", {"marker": "o", "markersize": 7, "color": ORANGE, "fillstyle": "none"}),
-}
-STATES = [state for state in MARKS if state != "winner"]
-FLOOR = 0.05  # Trials without a score are drawn at this fraction of a panel's height.
+STATES = ["sound", "pruned", "collapsed", "failed"]
+MOST_PANELS = 36
 
 
 def winners_section(comparison: Comparison) -> Content:
@@ -59,9 +51,8 @@ def winners_section(comparison: Comparison) -> Content:
         return None
     rows = pd.DataFrame([search | {"values": _values(search)} for search in comparison.searches])
     judged = rows[rows["select"] != "oracle"].dropna(subset="loss")
-    columns = (
-        WINNER_COLUMNS | (HINDSIGHT_COLUMNS if rows["loss"].notna().any() else {}) | {"values": "Values"}
-    )
+    known = {key: each for key, each in HINDSIGHT_COLUMNS.items() if key in rows and rows[key].notna().any()}
+    columns = WINNER_COLUMNS | known | {"values": "Values"}
     rows = rows.reindex(columns=list(columns)).astype({"trial": "Int64"})
     losses = judged.groupby(["system", "select"])["loss"].agg(searches="size", mean="mean", largest="max")
     return {
@@ -84,59 +75,51 @@ def _values(search: dict) -> str:
     if search["trial"] is None:
         return "No winner, and no final run has finished."
     values = ", ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in search["searched"].items()
+        f"{name}={setting_text(value)}" for name, value in search["searched"].items() if name not in DERIVED
     )
     return values + ". Every trial put nearly the whole target in one class." * search["collapsed"]
 
 
 def history_section(comparison: Comparison) -> Content:
-    """Plot each search's objective by trial, and show which settings mattered."""
+    """Plot the objective of each search's whole runs by trial."""
     if comparison.trials is None or comparison.trials.empty:
         return None
     trials = comparison.trials
     counts = pd.crosstab(trials["system"], trials["state"]).reindex(columns=STATES, fill_value=0)
-    columns: dict[str, Column] = {"system": "System", **{state: (MARKS[state][0], str) for state in STATES}}
-    found = {system: importance(own) for system, own in trials.groupby("system")}
-    shares = pd.DataFrame({system: each for system, each in found.items() if each is not None})
-    shares = shares.loc[shares.mean(axis="columns").sort_values(ascending=False).index].rename_axis("setting")
-    caption = "Each setting's importance within a system's searches, in percent."
+    columns: dict[str, Column] = {"system": "System", **{key: (TRIAL_MARKS[key][0], str) for key in STATES}}
+    points = trials[["system", "task", "fold", "winner"]].assign(
+        state=trials["state"].replace("pruned", "unscored"),
+        x=trials["trial"].astype(int),
+        score=trials["objective"].where(trials["state"] == "sound"),
+    )
+    systems = by_rank(points, comparison.ordered.index)
+    most = max(1, MOST_PANELS // trials["task"].nunique())
     return {
         "chart": Chart(
             "search-history",
-            "The objective by trial. A line follows each search's best so far, and folds share a panel.",
-            partial(_draw_history, trials),
+            "The objective of each whole run by trial. A line follows each search's best so far, and folds"
+            " share a panel.",
+            partial(_draw_history, systems[:most]),
         ),
+        "undrawn": [name for name, _ in systems[most:]],
         "counts": Table.of("trials", "How many trials ended in each way.", counts.reset_index(), columns),
-        "importance": None if shares.empty else Table.grid("importance", caption, shares, shares / 100),
-        "too_few": [system for system, each in found.items() if each is None],
     }
 
 
-def _draw_history(trials: pd.DataFrame, canvas: Figure, fit: Fit) -> None:
-    score = trials["objective"].fillna(trials["screened"]).where(trials["state"].isin(["sound", "pruned"]))
-    trials = trials.assign(score=score, trial=trials["trial"].astype(int))
-    rows = {system: dict(list(own.groupby("task"))) for system, own in trials.groupby("system")}
+def _draw_history(systems: list[tuple[str, pd.DataFrame]], canvas: Figure, fit: Fit) -> None:
+    rows = {system: dict(list(own.groupby("task"))) for system, own in systems}
     grid = panels(canvas, fit, [(system, list(tasks)) for system, tasks in rows.items()], height=0.95)
     for tasks, line in zip(rows.values(), grid, strict=True):
         for own, axes in zip(tasks.values(), line, strict=True):
             _panel(own, axes)
         share_scale(line, pd.concat(tasks.values())["score"], room_below=0.25)
-    seen = {*trials["state"], *["winner"] * int(trials["winner"].any())}
-    keys = [
-        (name, Line2D([], [], linestyle="", **mark)) for key, (name, mark) in MARKS.items() if key in seen
-    ]
-    legend_above(canvas, keys)
+    legend_above(canvas, trial_keys(pd.concat(own for _, own in systems)))
 
 
 def _panel(trials: pd.DataFrame, axes: Axes) -> None:
     for _, search in trials[trials["state"] == "sound"].groupby("fold"):
-        axes.step(search["trial"], search["score"].cummax(), where="post", color=BLUE, linewidth=0.7)
-    for state, own in [*trials.groupby("state"), ("winner", trials[trials["winner"]])]:
-        scored = state not in ("collapsed", "failed")
-        heights = own["score"] if scored else [FLOOR] * len(own)
-        frame = axes.transData if scored else axes.get_xaxis_transform()
-        axes.plot(own["trial"], heights, transform=frame, linestyle="", **MARKS[state][1])
-    margin = 0.5 + 0.04 * trials["trial"].max()
-    axes.set_xlim(-margin, trials["trial"].max() + margin)
+        axes.step(search["x"], search["score"].cummax(), where="post", color=BLUE, linewidth=0.7)
+    mark_trials(axes, trials)
+    margin = 0.5 + 0.04 * trials["x"].max()
+    axes.set_xlim(-margin, trials["x"].max() + margin)
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))

@@ -3,20 +3,34 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from analysis.report.charts import legend_above, panels, share_scale
-from analysis.report.drawing import BLUE, ORANGE
+from analysis.report.charts import TICK_PITCH, gain_panels, panels, share_scale
+from analysis.report.drawing import ORANGE
 from analysis.report.exhibits import Chart, Column, Content, Fit, Table
+from analysis.report.sections.adaptation import titled
+from analysis.statistics.ablations import PARTS, ablated, contributions, differences
 from analysis.statistics.adaptation import System, baseline_of, gain, scored_tasks, systems_of
 from analysis.statistics.scores import Comparison
-from analysis.statistics.searches import searched_values
-from analysis.tables import figure, signed
+from analysis.tables import figure, setting_text, signed
 
+ADDS = {
+    "transport": "The transport adds",
+    "margin": "The margin adds",
+    "SimSiam": "SimSiam adds",
+    "transport and SimSiam": "The transport and SimSiam together add",
+}
+PART_COLUMNS: dict[str, Column] = {
+    "system": "System",
+    "part": "Part",
+    "without": "Without it",
+    "ua": ("UA", figure),
+    "without_ua": ("UA without it", figure),
+    "gain": ("Gain", signed),
+    "low": ("From", signed),
+    "high": ("To", signed),
+}
 WEIGHTS = {
     ("eta",): "no transport (eta = 0)",
     ("mu",): "no SimSiam (mu = 0)",
@@ -35,26 +49,60 @@ TRANSPORT_COLUMNS: dict[str, Column] = {
     "chance_transport": ("By chance", figure),
 }
 SYMBOLS = {"eta": "η", "mu": "μ"}
-SERIES = {"objective": ("Objective", BLUE), "ua": ("Test UA, after the fact", ORANGE)}
-BINS, TICK_PITCH = 4, 0.42
 SENSITIVITY_COLUMNS: dict[str, Column] = {
     "system": "System",
     "task": "Task",
     "setting": "Setting",
     "value": ("Value", "{:.3g}".format),
-    **{key: (name, figure) for key, (name, _) in SERIES.items()},
+    "ua": ("Test UA", figure),
 }
 
 
 def ablation_section(comparison: Comparison) -> Content:
-    """Compare SOT's ablations with the full method and with its baselines."""
+    """Show what each part of SOT adds, and compare its ablations with the full method and its baselines."""
     systems, tasks = systems_of(comparison), scored_tasks(comparison)
+    by_task, means = contributions(comparison)
     parts: list[dict[str, Any]] = []
     for upstream in dict.fromkeys(system.upstream for system in systems):
         variants = [each for each in systems if (each.upstream, each.algorithm) == (upstream, "sot")]
         if tasks and len({tuple(_changes(each)) for each in variants}) > 1:
-            parts.append(_ablation_table(comparison, f"ablation-{len(parts) + 1}", variants, systems))
-    return {"parts": parts} if parts else None
+            number, names = len(parts) + 1, [each.name for each in variants]
+            own, mean = (table[table["system"].isin(names)] for table in (by_task, means))
+            parts.append(
+                _ablation_table(comparison, f"ablation-{number}", variants, systems)
+                | {"added": {name: _added(rows) for name, rows in mean.groupby("system", sort=False)}}
+                | {"chart": _parts_chart(f"parts-{number}", own, mean, tasks) if len(tasks) > 1 else None}
+            )
+    where = f"on average over {len(tasks)} tasks" if len(tasks) > 1 else f"on {''.join(tasks)}"
+    tables = [
+        Table.of("parts-mean", f"What each part adds {where}, with 95% intervals.", means, PART_COLUMNS),
+        Table.of("parts", "What each part adds on each task.", by_task, {"task": "Task", **PART_COLUMNS}),
+    ]
+    return {"parts": parts, "where": where, "tables": tables if len(by_task) else []} if parts else None
+
+
+def _added(means: pd.DataFrame) -> dict[str, Any]:
+    """Return one system's measured parts, and name the single parts that it has no measure of."""
+    rows = means.dropna(subset="gain").assign(words=means["part"].map(ADDS))
+    missing = [
+        f"{part} (`{name}: {value}`)"
+        for part, settings in PARTS.items()
+        for name, value in settings.items()
+        if len(settings) == 1 and part not in set(rows["part"])
+    ]
+    return {"rows": rows.to_dict("records"), "missing": missing}
+
+
+def _parts_chart(name: str, by_task: pd.DataFrame, means: pd.DataFrame, tasks: list[str]) -> Chart | None:
+    if by_task.empty:
+        return None
+    several = means["system"].nunique() > 1
+    by_task, means = (
+        rows.assign(system=rows["system"] + ": " + rows["part"] if several else rows["part"])
+        for rows in (by_task, means)
+    )
+    caption = "What each part adds, with 95% intervals. Orange marks a loss."
+    return Chart(name, caption, partial(gain_panels, titled(by_task, means, tasks), list(means["system"])))
 
 
 def _changes(system: System) -> list[str]:
@@ -67,8 +115,9 @@ def _ablation_table(
     comparison: Comparison, name: str, variants: list[System], systems: list[System]
 ) -> dict[str, Any]:
     variants = sorted(variants, key=lambda each: (each.oracle, _changes(each)))
-    ablated = next(each for each in variants if _changes(each))
-    whole = ablated.nearest([each for each in variants if not _changes(each)]) or variants[0]
+    measured = next((whole for whole, _ in ablated(variants) if not whole.oracle), None)
+    changed = next(each for each in variants if _changes(each))
+    whole = measured or changed.nearest([each for each in variants if not _changes(each)]) or variants[0]
     adabn = whole.nearest([each for each in systems if each.algorithm in ("source", "adabn") and each.adabn])
     shown = [*filter(None, [baseline_of(whole, systems), adabn]), *variants]
     tasks = scored_tasks(comparison)
@@ -83,25 +132,10 @@ def _ablation_table(
     columns |= {"difference": ("Difference", signed), "low": ("From", signed), "high": ("To", signed)}
     where = f"over {len(tasks)} tasks, which the CSV has one by one" if len(tasks) > 1 else f"on {tasks[0]}"
     caption = f"UA {where}, and the difference from {whole.name} with a 95% interval."
-    # Only a variant that is otherwise the same shows what the transport adds.
-    alike = [each for each in variants if (each.searched, each.oracle) == (whole.searched, whole.oracle)]
-    lacking = [each for each in alike if each.is_zero("eta") and not _differences(each, whole)]
-    without = min(lacking, key=lambda each: each.is_zero("mu"), default=None)
-    added = gain(comparison, whole.name, without.name, tasks) if without and not _changes(whole) else None
+    searched = [each.name for each in shown if each.searched]
     return {
         "table": Table.of(name, caption, rows.rename(columns={"gain": "difference"}), columns),
-        "whole": whole,
-        "without": without,
-        "added": added if added and pd.notna(added["gain"]) else None,
-    }
-
-
-def _differences(system: System, whole: System) -> dict[str, str]:
-    """Return the fixed settings that differ from those of the full SOT, apart from weights of zero."""
-    return {
-        name: value
-        for name, value in sorted(system.settings.items())
-        if whole.settings.get(name, value) != value and not (name in ("eta", "mu") and system.is_zero(name))
+        "unlike": searched if len(searched) < len(shown) else [],
     }
 
 
@@ -112,8 +146,9 @@ def _described(system: System, whole: System) -> str:
     else:
         words = ["Trained on the source alone"]
     words += ["then the target's batch statistics"] * system.adabn + ["searched"] * system.searched
-    others = _differences(system, whole).items()
-    words += [f"{name}={value}" for name, value in others if name not in ("adabn", "margin", "plan")]
+    named = {"adabn", "margin", "plan", *filter(system.is_zero, SYMBOLS)}
+    others = differences(system, whole).items()
+    words += [f"{name}={setting_text(value)}" for name, value in others if name not in named]
     return ", ".join(words)
 
 
@@ -140,43 +175,15 @@ def transport_section(comparison: Comparison) -> Content:
 
 
 def sensitivity_section(comparison: Comparison) -> Content:
-    """Plot SOT's scores against the weights of its two losses."""
-    captions = {
-        "searched": "The trials that ran in full and did not collapse. Their other searched settings vary as"
-        " well, so a line joins the medians of neighbouring trials.",
-        "fixed": "Systems that differ in this one value, with the mean over their seeds.",
+    """Plot the scores of SOT systems that differ only in the weight of one of its two losses."""
+    if not (curves := _fixed_curves(comparison)):
+        return None
+    caption = "Test UA of systems that differ in this one value, with the mean over their seeds."
+    points = pd.concat(curves)[list(SENSITIVITY_COLUMNS)]
+    return {
+        "chart": Chart("sensitivity-fixed", caption, partial(_draw_sensitivity, curves)),
+        "table": Table.of("sensitivity-fixed", "These points as a table.", points, SENSITIVITY_COLUMNS),
     }
-    parts = []
-    for name, curves in (("searched", _searched_curves(comparison)), ("fixed", _fixed_curves(comparison))):
-        if curves:
-            points = pd.concat(curves)[list(SENSITIVITY_COLUMNS)]
-            chart = Chart(
-                f"sensitivity-{name}", captions[name], partial(_draw_sensitivity, curves, name == "searched")
-            )
-            parts.append(
-                (
-                    chart,
-                    Table.of(f"sensitivity-{name}", "These points as a table.", points, SENSITIVITY_COLUMNS),
-                )
-            )
-    hindsight = any(table.data["ua"].notna().any() for _, table in parts)
-    return {"parts": parts, "hindsight": hindsight} if parts else None
-
-
-def _searched_curves(comparison: Comparison) -> list[pd.DataFrame]:
-    if comparison.trials is None:
-        return []
-    curves = []
-    for system, trials in comparison.trials.query("algorithm == 'sot' and state == 'sound'").groupby(
-        "system"
-    ):
-        values = searched_values(trials)
-        points = trials.assign(ua=trials["hindsight_ua"])
-        if system in comparison.oracles:  # Its objective is the test UA.
-            points["objective"] = np.nan
-        varied = [name for name in SYMBOLS if name in values and values[name].nunique() > 1]
-        curves += [points.assign(setting=name, value=values[name]) for name in varied]
-    return curves
 
 
 def _fixed_curves(comparison: Comparison) -> list[pd.DataFrame]:
@@ -189,51 +196,24 @@ def _fixed_curves(comparison: Comparison) -> list[pd.DataFrame]:
     for (name, *_), family in families.items():
         values = {system.name: float(system.settings[name]) for system in family}
         scores = comparison.scores.loc[list(values)].stack().dropna().rename("ua").reset_index()
-        scores = scores.assign(setting=name, value=scores["system"].map(values), objective=np.nan)
+        scores = scores.assign(setting=name, value=scores["system"].map(values))
         if len(set(scores["value"]) - {0}) > 1:  # One value and zero are an ablation.
             curves.append(scores.sort_values(["task", "value"]))
     return curves
 
 
-def _draw_sensitivity(curves: list[pd.DataFrame], searched: bool, canvas: Figure, fit: Fit) -> None:
-    rows = []
-    for curve in curves:
-        name = curve["system"].iloc[-1] + " and its variants" * (not searched)
-        rows.append((name, sorted(set(curve["task"]))))
+def _draw_sensitivity(curves: list[pd.DataFrame], canvas: Figure, fit: Fit) -> None:
+    rows = [(curve["system"].iloc[-1] + " and its variants", sorted(set(curve["task"]))) for curve in curves]
     for curve, line in zip(curves, panels(canvas, fit, rows, height=1.2, below=0.55), strict=True):
-        places, ticks = _axis(curve["value"], evenly=not searched, inches=line[0].bbox.width / canvas.dpi)
-        for (_, own), axes in zip(curve.assign(place=places).groupby("task"), line, strict=True):
-            _panel(own, axes, searched)
-            margin = 0.14 * np.ptp(places)
-            axes.set_xticks(list(ticks), [f"{value:.3g}" for value in ticks.values()])
-            axes.set_xlim(places.min() - margin, places.max() + margin)
+        # The values are evenly spaced, as one of them may be zero.
+        values = sorted(set(curve["value"]))
+        step = -(-len(values) // int(line[0].bbox.width / canvas.dpi / TICK_PITCH))
+        margin = 0.14 * (len(values) - 1)
+        for (_, own), axes in zip(curve.groupby("task"), line, strict=True):
+            axes.plot(
+                own["value"].map(values.index), own["ua"], "o-", color=ORANGE, markersize=3, linewidth=1.2
+            )
+            axes.set_xticks(range(0, len(values), step), [setting_text(value) for value in values[::step]])
+            axes.set_xlim(-margin, len(values) - 1 + margin)
             axes.set_xlabel(SYMBOLS[curve["setting"].iloc[0]], labelpad=1)
-        share_scale(line, curve[list(SERIES)].stack())
-    drawn = pd.concat(curves)[list(SERIES)].count()
-    keys = [(name, Line2D([], [], color=colour)) for key, (name, colour) in SERIES.items() if drawn[key]]
-    legend_above(canvas, keys)
-
-
-def _axis(values: pd.Series, evenly: bool, inches: float) -> tuple[pd.Series, dict[float, float]]:
-    """Return each value's x position, and the ticks' values by position. The scale is log if it can be."""
-    if evenly or values.min() <= 0:
-        places = values.rank(method="dense") if evenly else values
-        ticks = sorted(set(zip(places, values, strict=True)))
-        ticks = ticks if evenly else [ticks[0], ticks[-1]]
-    else:
-        places = np.log10(values)
-        decades = np.arange(np.ceil(places.min()), np.floor(places.max()) + 1)
-        ticks = [
-            (place, 10**place) for place in (decades if len(decades) > 1 else places.agg(["min", "max"]))
-        ]
-    return places, dict(ticks[:: -(-len(ticks) // int(inches / TICK_PITCH))])
-
-
-def _panel(points: pd.DataFrame, axes: Axes, searched: bool) -> None:
-    bins = points["place"].rank(method="dense")
-    if searched:
-        bins = np.ceil(BINS * bins / bins.max())
-    medians = points.groupby(bins)[["place", *SERIES]].median()
-    for key, (_, colour) in SERIES.items():
-        axes.scatter(points["place"], points[key], 9, colour, linewidths=0, alpha=0.45 if searched else 1)
-        axes.plot(medians["place"], medians[key], color=colour, linewidth=1.2)
+        share_scale(line, curve["ua"])

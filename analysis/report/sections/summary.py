@@ -1,5 +1,6 @@
 """The sections that give the study's answer in words, and list its data and failures."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,14 @@ import pandas as pd
 
 from analysis.report.exhibits import Column, Content, Table
 from analysis.sources.predictions import FILE
-from analysis.statistics.adaptation import gains, one_class_tasks, scored_tasks, systems_of
+from analysis.statistics.adaptation import (
+    System,
+    gains,
+    one_class_tasks,
+    scored_tasks,
+    systems_of,
+    unlike_pairs,
+)
 from analysis.statistics.ranks import ALPHA
 from analysis.statistics.scores import Comparison
 from analysis.statistics.targets import Target, assuming_even_shares, targets
@@ -59,7 +67,14 @@ def answer_section(comparison: Comparison) -> Content:
     behind = (ranked["mean_rank"] - ranked["mean_rank"].min()).drop(leaders)
     beaten = behind > (stats["critical_difference"] if differ else np.inf)
     scored = [task for task in comparison.scores if len(comparison.contenders(task))]
+    systems = [each for each in systems_of(comparison) if not each.oracle]
     return {
+        "searched": _labels(each for each in systems if each.searched),
+        "unsearched": _labels(each for each in systems if not each.searched),
+        "encoders": {
+            encoder: _labels(each for each in systems if each.settings.get("encoder") == encoder)
+            for encoder in sorted({each.settings.get("encoder", "") for each in systems} - {""})
+        },
         "leaders": leaders,
         "differ": differ,
         "beaten": list(behind.index[beaten]),
@@ -76,6 +91,10 @@ def answer_section(comparison: Comparison) -> Content:
     }
 
 
+def _labels(systems: Iterable[System]) -> list[str]:
+    return list(dict.fromkeys(system.label for system in systems))
+
+
 def _adaptation(comparison: Comparison) -> dict[str, Any] | None:
     systems, tasks = systems_of(comparison), scored_tasks(comparison)
     adapting = [system.name for system in systems if system.adapts and not system.oracle]
@@ -89,6 +108,7 @@ def _adaptation(comparison: Comparison) -> dict[str, Any] | None:
     blind = [system.name for system in systems if system.name in adapting and system.assumes_shares(known)]
     return {
         "best": means.iloc[0],
+        "unlike": unlike_pairs(means[:1], systems),
         "by_agreement": [system.name for system in systems if system.by_agreement],
         "assuming": assuming_even_shares(blind),
         "tasks": tasks,

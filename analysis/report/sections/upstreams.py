@@ -71,7 +71,12 @@ def cost_section(comparison: Comparison) -> Content:
     """Plot accuracy against the time that extraction takes."""
     if comparison.runs is None or comparison.ranked.empty:
         return None
-    costs = comparison.runs.dropna(subset="cost").groupby("system")["cost"].last()
+    # Each kind of feature is timed apart, but all come from the same pass through the upstream.
+    timed = comparison.runs.dropna(subset="cost").groupby("upstream")["cost"]
+    longest = {
+        name: max(own, key=lambda cost: (cost["audio_seconds"], -cost["seconds"])) for name, own in timed
+    }
+    upstream_of = comparison.runs.groupby("system")["upstream"].first()
     rows = [
         (
             system,
@@ -81,16 +86,19 @@ def cost_section(comparison: Comparison) -> Content:
             cost["hardware"],
         )
         for system, ua in comparison.ranked["mean"].items()
-        if (cost := costs.get(system))
+        if (cost := longest.get(upstream_of[system]))
     ]
     if not rows:
         return "The extraction of these features was not timed."
     table = pd.DataFrame(rows, columns=list(COST_COLUMNS))
     caption = "Extraction on {}. Orange marks the systems that no faster one beats."
+    upstreams = upstream_of[table["system"]].unique()
     return {
+        "lone": upstreams[0] if len(upstreams) == 1 else None,
         "charts": [
             Chart(f"cost-{number}", caption.format(hardware), partial(_draw_cost, timed, hardware))
             for number, (hardware, timed) in enumerate(table.groupby("hardware"), 1)
+            if len(upstreams) > 1
         ],
         "table": Table.of(
             "cost", "Mean UA over the corpora, and the time to extract features.", table, COST_COLUMNS
