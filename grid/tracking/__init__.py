@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from analysis import SourceError
-from analysis.sources import DATABASE, store
+from analysis.sources import DATABASE, store, views
 from analysis.sources.store import MlflowClient
 from grid import terminal
 from grid.execution.state import StudyState
@@ -90,7 +90,7 @@ class WriterThread(threading.Thread):
                     return
             else:
                 if ending:
-                    self.page = self._uri.rstrip("/") + store.runs_page(writer.experiment_id)
+                    self.page = self._uri.rstrip("/") + views.page(writer.experiment_id)
                     return
                 # It shares the interpreter with the scheduler, so it rests at least as long as it worked.
                 failures, pause = 0, max(PAUSE_SECONDS, time.monotonic() - start)

@@ -1,6 +1,7 @@
 """What MLflow should hold for each search, trial and final run: tags, parameters, metrics and artifacts."""
 
 import json
+import math
 import re
 import time
 from collections import Counter
@@ -10,25 +11,39 @@ from functools import cache
 from html import escape
 from typing import Any
 
+import numpy as np
+
 from analysis.sources import store
 from analysis.sources.tracked import ORACLE_MARK
 from grid import environment
 from grid.config.study import Study
 from grid.execution.scoring import score
 from grid.execution.state import Outcome, StudyState, Underway
-from grid.planning.plan import SystemOnFold
-from grid.search.generations import Search
+from grid.planning.folds import Fold, Task
+from grid.planning.plan import Plan, SystemOnFold
+from grid.search.generations import Candidate, Search, Trial
 from trainables.features.cache import Cost, FeatureStore
 from trainables.files import fingerprint
 from trainables.problem import Curves
 from trainables.runs import Run
 
 REFRESH_SECONDS = 1
-LONGEST_ERROR = 2000
+LONGEST_ERROR, LONGEST_DATASET_NAME = 2000, 500
+SOURCE_TAGS = {"mlflow.source.name": "sergrid run", "mlflow.source.type": "LOCAL"}
 MATRIX_HEAD = """<!doctype html><meta charset="utf-8"><title>Confusion matrix</title>
 <style>body{font:14px sans-serif;background:#fff;color:#000}table{border-collapse:collapse}
 td,th{padding:8px 14px;text-align:right}small{display:block}</style>
 <p>Rows are true labels and columns are predictions. Cells show clips, and their share of the row.</p>"""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The clips on one side of a fold."""
+
+    side: str
+    name: str
+    digest: str
+    clips: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +59,7 @@ class Record:
     ended: float | None = None
     tags: dict[str, Any]  # None and "" stand for no tag.
     params: dict[str, str]
+    datasets: tuple[Dataset, ...] = ()
     scores: dict[str, float] = field(default_factory=dict)
     curves: Curves = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)  # Each file's text, by its name.
@@ -58,6 +74,7 @@ class Tracker:
         self._by_system: dict[SystemOnFold, list[Record]] = {}
         self._scored: dict[tuple[object, ...], Record] = {}  # So that each result is scored once.
         self._cost_of = cache(FeatureStore.cost)  # It reads the header of every shard.
+        self._datasets_of = cache(_datasets)
         self._began = time.time()
 
     def refresh(self) -> None:
@@ -71,8 +88,13 @@ class Tracker:
     ) -> None:
         """Update these systems, or all. `costs` may be read only once the features are extracted."""
         for system in self._state.plan.systems if systems is None else systems:
+            datasets = self._datasets_of(system.task, system.fold)
             self._by_system[system] = [
-                record if running or record.status != "RUNNING" else replace(record, status="KILLED")
+                replace(
+                    record,
+                    status="KILLED" if record.status == "RUNNING" and not running else record.status,
+                    datasets=datasets,
+                )
                 for record in self._of_system(system, costs)
             ]
         self.records = [record for records in self._by_system.values() for record in records]
@@ -99,7 +121,7 @@ def _of_search(
     results = [each.result for each in outcomes if not each.final] or [each.result for each in outcomes]
     status = "FAILED" if halt else "RUNNING" if search.advance() else "FINISHED"
     values = winner.values | winner.run.method.derived() if winner else {}
-    name, tags = _name_and_tags(system, "search", "search", halt or "")
+    name, tags = _name_and_tags(state.plan, system, "search", "search", halt or "")
     return Record(
         work=fingerprint(system.coordinates, search.key),
         name=name,
@@ -120,7 +142,7 @@ def _of_underway(state: StudyState, underway: Underway) -> Record:
     parent = fingerprint(system.coordinates, search.key) if search else ""
     # A final run's `work` must not depend on the settings that its search will choose.
     base = trial.full.id if trial else [system.run(run.seed).id, system.search and system.search[0].trials]
-    name, tags = _name_and_tags(system, "trial" if trial else "final", step, error)
+    name, tags = _name_and_tags(state.plan, system, "trial" if trial else "final", step, error)
     attempts = [state.result(each) for each in (short, run) if each and error]
     traceback = "".join(result.traceback for result in attempts if result)
     tags |= {"seed": run.seed, "run_id": run.id, "traceback": traceback[-store.LONGEST_TAG :]}
@@ -136,7 +158,7 @@ def _of_underway(state: StudyState, underway: Underway) -> Record:
         started=underway.started,
         tags=tags | ({"trial": trial.number} if trial else final),
         # A trial's number of steps is not known until it is pruned or promoted.
-        params=dict(_params(run).items() & _params(short or run).items()),
+        params=dict(_params(run).items() & _params(short or run).items()) | _searched(system, trial),
         curves={
             prefix + re.sub(r"[^\w -]", "_", curve): points  # MLflow refuses most other characters.
             for prefix, each in runs.items()
@@ -155,9 +177,13 @@ def _of_outcome(state: StudyState, outcome: Outcome, cost: Cost | None, began: f
     record = _of_underway(state, Underway(system, run, trial, result.started, result.error))
     details = {"folds": len(system.task.folds), **scores.details}
     tags = record.tags | {"device": result.device, "trial": outcome.trial and outcome.trial.number}
+    metrics = {"seconds": result.seconds, **scores.metrics}
+    params = _params(run) | _searched(system, trial)
     if trial:
         details["searched"] = trial.values | run.method.derived()
         tags |= {"pruned": trial.pruned, "winner": outcome.winner, "collapsed": scores.collapsed}
+        tags["outcome"] = _outcome_of(trial, outcome.winner, scores.collapsed)
+        metrics[store.COMMON_OBJECTIVE] = _common_objective(trial)
     else:
         weights = [round(weight, 6) for weight in result.layer_weights]
         model = {"model": system.model, "protocol": system.task.protocol, "layer_weights": weights}
@@ -172,25 +198,76 @@ def _of_outcome(state: StudyState, outcome: Outcome, cost: Cost | None, began: f
         status="FAILED" if result.error else "FINISHED",
         ended=result.started + result.seconds,
         tags=tags | store.json_tags(store.DETAILS_TAG, details),
-        params={"algorithm": run.method.name, "seed": str(run.seed)} if outcome.halted else _params(run),
-        scores={} if outcome.crashed else {"seconds": result.seconds, **scores.metrics},
+        params={"algorithm": run.method.name, "seed": str(run.seed)} if outcome.halted else params,
+        scores={} if outcome.crashed else metrics,
         curves={} if outcome.halted else record.curves,
         artifacts={} if trial or outcome.crashed else _artifacts(state.plan.study, outcome),
     )
 
 
-def _environment_tags() -> dict[str, str]:
-    facts = {"versions": environment.versions(), "commit": environment.commit()}
-    return store.json_tags(store.ENVIRONMENT_TAG, facts | {"machine": environment.machine()})
+def _outcome_of(trial: Trial, winner: bool, collapsed: bool | None) -> str:
+    if trial.objective < 0:
+        return "collapsed" if collapsed else "failed"
+    return "winner" if winner else "pruned" if trial.pruned else "complete"
 
 
-def _name_and_tags(system: SystemOnFold, kind: str, step: str, error: str) -> tuple[str, dict[str, Any]]:
+def _common_objective(trial: Trial) -> float:
+    """Return the objective after the training that every trial gets, or 0 if it collapsed or failed.
+
+    The search's own penalty of 200 would leave the sound trials one colour in a plot.
+    """
+    objective = trial.objective if trial.screened is None else trial.screened
+    return objective if min(objective, trial.objective) >= 0 else 0.0
+
+
+def _searched(system: SystemOnFold, trial: Candidate | None) -> dict[str, str]:
+    """Return a trial's searched values as parameters, and the logarithms of those on a logarithmic range."""
+    params = {}
+    for name, value in trial.values.items() if trial else ():
+        if isinstance(value, float):  # A narrow column would cut off an exponent.
+            params[name] = np.format_float_positional(value, trim="0")
+        if system.search and system.search[1].ranges[name].get("log"):
+            params[store.LOG_PREFIX + name] = f"{math.log10(value):.3f}"
+    return params
+
+
+def _datasets(task: Task, fold: Fold) -> tuple[Dataset, ...]:
+    source, target = fold.problem.source, fold.problem.target + fold.problem.unseen
+    sources = ", ".join(task.sources)[:LONGEST_DATASET_NAME]
+    return (
+        Dataset("source", sources, fingerprint(source.clips, source.labels)[:8], len(source.clips)),
+        Dataset("target", task.target, fingerprint(target)[:8], len(target)),
+    )
+
+
+def _environment_tags() -> dict[str, Any]:
+    commit = environment.commit()
+    facts = {"versions": environment.versions(), "commit": commit, "machine": environment.machine()}
+    return {**store.json_tags(store.ENVIRONMENT_TAG, facts), "mlflow.source.git.commit": commit}
+
+
+def _name(plan: Plan, system: SystemOnFold, kind: str, step: str) -> str:
+    """Name a run, beginning with what tells it from its neighbours, as the UI cuts long names short."""
+    study, oracle = plan.study, bool(system.search and system.search[0].select == "oracle")
+    parts = [
+        (system.name + ORACLE_MARK * oracle, len(study.methods) > 1 or oracle),
+        (system.upstream, len(study.upstreams) > 1),
+        (system.task.name, len(plan.tasks) > 1),
+        (f"fold {system.fold.number}", len(system.task.folds) > 1),
+    ]
+    parts = [*parts, (step, len(study.seeds) > 1)] if kind == "final" else [(step, True), *parts]
+    return " · ".join(text for text, _ in sorted(parts, key=lambda part: not part[1]))
+
+
+def _name_and_tags(
+    plan: Plan, system: SystemOnFold, kind: str, step: str, error: str
+) -> tuple[str, dict[str, Any]]:
     task, label = system.task, f"{system.upstream} + {system.name}"
     select = system.search[0].select if system.search else "none"
-    name = f"{task.name} · {label}{ORACLE_MARK * (select == 'oracle')} · fold {system.fold.number} · {step}"
     tags = {"kind": kind, "current": True, "system": label, "select": select, "error": error[:LONGEST_ERROR]}
     tags |= store.json_tags(store.RANGES_TAG, system.search[1].ranges) if system.search else {}
-    return name, system.coordinates | tags | {"source": ", ".join(task.sources), "target": task.target}
+    tags |= SOURCE_TAGS | {"source": ", ".join(task.sources), "target": task.target}
+    return _name(plan, system, kind, step), system.coordinates | tags
 
 
 def _params(run: Run) -> dict[str, str]:

@@ -4,6 +4,8 @@ Only differences are written, and a run's status is written last. So a run that 
 after a kill or an error a new `Writer` continues from whatever the store holds.
 """
 
+import json
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,10 +13,12 @@ from pathlib import Path
 
 from analysis.sources import store
 from analysis.sources.store import MlflowClient, entities
-from grid.tracking.records import Record
+from analysis.sources.views import save_views
+from grid.tracking.records import SOURCE_TAGS, Dataset, Record
 from trainables.files import fingerprint
 
-WORK, KEY, PARENT = "sergrid.work", "sergrid.key", "mlflow.parentRunId"  # See `Record`.
+WORK, KEY, PARENT = store.WORK_TAG, store.KEY_TAG, store.PARENT_TAG  # See `Record`.
+RUN_NAME = "mlflow.runName"
 ARTIFACTS_TAG = "sergrid.artifacts"  # A hash of the files that a server has received.
 REMOVABLE_TAGS = {"error", "traceback", "trial"}  # Any other tag that a record lacks may be a user's.
 
@@ -29,12 +33,15 @@ class _Run:
     tags: dict[str, str]
     params: dict[str, str]
     metrics: dict[str, float]
+    datasets: set[tuple[str, str]]  # Each one's name and digest.
     points: set[tuple[str, int]] | None = None  # Each point's metric and step, read when first needed.
 
     @classmethod
     def of(cls, run: entities.Run) -> "_Run":
         info, data = run.info, run.data
-        return cls(info.run_id, info.status, info.start_time, data.tags, data.params, data.metrics)
+        inputs = run.inputs.dataset_inputs if run.inputs else []
+        datasets = {(each.dataset.name, each.dataset.digest) for each in inputs}
+        return cls(info.run_id, info.status, info.start_time, data.tags, data.params, data.metrics, datasets)
 
     def contradicts(self, record: Record) -> bool:
         """Return whether a value would have to change, as when an extended search has a new winner."""
@@ -47,6 +54,7 @@ class Writer:
         """`client` is called before each request. `folder` holds the artifacts, unless a server does."""
         self._client, self.experiment_id, self._folder = client, experiment_id, folder
         self.has_written = False
+        self._experiment = client().get_experiment(experiment_id)
         self._runs: dict[str, _Run] = {}  # By key or, without one, by work.
         self._written: dict[str, tuple[Record, str | None]] = {}  # With the parent's id, by work.
         runs = [_Run.of(run) for run in store.all_runs(client(), experiment_id)]
@@ -74,6 +82,7 @@ class Writer:
             if self._written.get(record.work) != (record, parent):
                 changed.append((record, self._write(record, parent)))
                 self._written[record.work] = record, parent
+        save_views(self._client, self._experiment, {run.id: run for run in self._runs.values()})
         for record, run in changed:  # Last, because a server may accept runs and refuse files.
             self._save_artifacts(record.artifacts, run)
 
@@ -91,6 +100,8 @@ class Writer:
             started = _milliseconds(record.started)
             run = _Run.of(self._client().create_run(self.experiment_id, started, tags, record.name))
         self._runs[record.key or record.work] = run
+        if _words(run.tags.get(RUN_NAME, "")) == _words(record.name):  # Or else a user has renamed it.
+            tags[RUN_NAME] = record.name
         complete = KEY in run.tags and run.status == record.status
         params = {name: value for name, value in record.params.items() if name not in run.params}
         params, points = ({}, []) if complete else (params, self._missing_points(record, run))
@@ -100,6 +111,7 @@ class Writer:
             self._client().delete_tag(run.id, name)
             del run.tags[name]
         self._log(run, tags, params, points)
+        self._log_datasets(run, record.datasets)
         self._set_status(run, record.status, record.ended)
         return run
 
@@ -125,6 +137,11 @@ class Writer:
             run.params |= params
             self.has_written = True
 
+    def _log_datasets(self, run: _Run, datasets: tuple[Dataset, ...]) -> None:
+        if missing := [each for each in datasets if (each.name, each.digest) not in run.datasets]:
+            self._client().log_inputs(run.id, list(map(_input, missing)))
+            run.datasets |= {(each.name, each.digest) for each in missing}
+
     def _set_status(self, run: _Run, status: str, ended: float | None = None) -> None:
         if status == "RUNNING" != run.status:
             self._client().update_run(run.id, status)
@@ -143,6 +160,20 @@ class Writer:
             for name, text in files.items():
                 self._client().log_text(run.id, text, name)
             self._log(run, {ARTIFACTS_TAG: fingerprint(files)}, {}, [])
+
+
+def _words(name: str) -> list[str]:
+    """Return the words of a run's name, whose order depends on the rest of the study."""
+    return sorted(re.findall(r"[^\s·+]+", name))
+
+
+def _input(dataset: Dataset) -> entities.DatasetInput:
+    # The source names no file: a server may be shared, and a folder may move.
+    source, profile = json.dumps({"tags": SOURCE_TAGS}), json.dumps({"num_rows": dataset.clips})
+    return entities.DatasetInput(
+        entities.Dataset(dataset.name, dataset.digest, "code", source, profile=profile),
+        [entities.InputTag("mlflow.data.context", dataset.side)],
+    )
 
 
 def _milliseconds(seconds: float | None) -> int:

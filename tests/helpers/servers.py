@@ -35,7 +35,7 @@ def kill_tree(process):
 
 
 @contextmanager
-def serving(command, port, path="/health", **options):
+def serving(command, port, path="/health", stdout=subprocess.DEVNULL, **options):
     """Yields its address once it answers, on loopback alone."""
 
     def answers():
@@ -43,7 +43,7 @@ def serving(command, port, path="/health", **options):
             connection.request("GET", path)
             return connection.getresponse()
 
-    server = psutil.Popen(command, stdout=subprocess.DEVNULL, **options)
+    server = psutil.Popen(command, stdout=stdout, **options)
     try:
         until(lambda: server.poll() is not None or answers())
         assert server.poll() is None

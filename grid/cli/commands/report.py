@@ -40,9 +40,10 @@ def add_ui(commands: Commands) -> None:
     command = add_command(commands, "ui", _ui, "open the MLflow UI on a study, on loopback")
     command.add_argument("folder", type=Path, metavar="DIR", help="the study's folder")
     command.add_argument("--port", type=int, default=5000, help="default: %(default)s")
+    command.add_argument("--all", action="store_true", help="print the links of every search, not only a few")
 
 
 def _ui(arguments: Namespace) -> None:
     from grid.cli.ui import serve
 
-    serve(arguments.folder, arguments.port)
+    serve(arguments.folder, arguments.port, arguments.all)

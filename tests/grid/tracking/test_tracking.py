@@ -164,6 +164,7 @@ def contents(place, name=None):
             if metric.startswith("curve/")
         }
         files = sorted(each.path for each in client.list_artifacts(run_id))
+        files += sorted(each.dataset.name + each.dataset.digest for each in run.inputs.dataset_inputs)
         described.append(
             [names[run_id], run.info.status, tags, run.data.params, run.data.metrics, curves, files]
         )
@@ -178,7 +179,9 @@ def test_trials_nest_under_a_search_that_shows_its_winner(finish, study):
     children = runs_in(folder, f"tags.mlflow.parentRunId = '{search.info.run_id}'")
     assert [run.data.tags["kind"] for run in children] == ["trial"] * TRIALS
     assert search.data.metrics == {"objective": winner.data.metrics["objective"]}
-    assert "eta" in search.data.params and search.data.params.items() <= winner.data.params.items()
+    assert search.data.params.pop("algorithm") == "sot" and "eta" in search.data.params
+    for name, value in search.data.params.items():
+        assert value == winner.data.params[name] or float(value) == float(winner.data.params[name])
     assert {"curve/short/loss", "curve/loss"} <= winner.data.metrics.keys()
     for run in runs_in(folder):
         assert ("(oracle)" in run.info.run_name) == (run.data.tags["method"] == "sot")
@@ -186,6 +189,57 @@ def test_trials_nest_under_a_search_that_shows_its_winner(finish, study):
     assert (len(tracked.results), len(tracked.trials)) == (FINALS, TRIALS)
     for trial in tracked.searched.itertuples():
         assert trial.ranges["eta"]["low"] <= trial.searched["eta"] <= trial.ranges["eta"]["high"]
+
+
+@pytest.mark.parametrize("prune", [True, False])
+def test_every_trial_has_an_objective_at_the_same_budget(state_of, study, prune):
+    space = {"eta": {"low": 1e-7, "high": 1e-5, "log": True}}
+    study["methods"]["sot"]["search"] = {"space": space, "trials": 5, "select": "validation", "prune": prune}
+    state, folder = state_of("a", methods={"sot": study["methods"]["sot"]}, seeds=1)
+    diverged, collapsed, *_ = first = state.waiting_trials()
+    state.store.save(diverged.id, Result(started=1, error="diverged: the loss is not finite"), {})
+    sizes = {"validation": len(collapsed.problem.validation.clips), "target": len(collapsed.problem.target)}
+    one_class = {name: np.eye(4)[[0] * size] for name, size in sizes.items()}
+    state.store.save(collapsed.id, Result(started=1, probabilities=one_class), {})
+    list(working(state))
+    syncer(state, folder)()
+    trials = sorted(runs_in(folder, "tags.kind = 'trial'"), key=lambda run: run.info.run_name)
+    sound = [run.problem.validation.ua(state.result(run).probabilities["validation"]) for run in first[2:]]
+    assert [run.data.metrics["common_objective"] for run in trials] == [0, 0, *sound]
+    outcomes = [run.data.tags["outcome"] for run in trials]
+    assert outcomes[:2] == ["failed", "collapsed"]
+    assert sorted(outcomes[2:]) == ["complete", "pruned" if prune else "complete", "winner"]
+    for run, trial in zip(first, trials, strict=True):
+        eta, logarithm = (trial.data.params[name] for name in ("eta", "log10 eta"))
+        assert eta.startswith("0.0000") and float(eta) == run.method.eta
+        assert 10 ** float(logarithm) == pytest.approx(run.method.eta, rel=0.002)
+
+
+def test_names_begin_with_what_differs_unless_a_user_chose_them(finish):
+    def names():
+        return sorted(run.info.run_name for run in runs_in(folder, "tags.current = 'true'"))
+
+    folder = finish("a", methods={"probe": {}})
+    assert names() == [f"seed {seed} · probe · fbank · across · fold 0" for seed in (0, 1)]
+    opened(folder)[0].update_run(runs_in(folder, "tags.seed = '1'")[0].info.run_id, name="mine")
+    finish("a", methods={"probe": {}, "auto": {}})
+    rest = "fbank · across · fold 0"
+    assert names() == [
+        f"auto · seed 0 · {rest}",
+        f"auto · seed 1 · {rest}",
+        "mine",
+        f"probe · seed 0 · {rest}",
+    ]
+
+
+def test_datasets_name_the_corpora_and_no_path(finish, study):
+    [run] = runs_in(finish("a", methods={"probe": {}}, seeds=1))
+    sides = {each.tags[0].value: each.dataset for each in run.inputs.dataset_inputs}
+    assert {side: dataset.name for side, dataset in sides.items()} == {"source": "studio", "target": "phone"}
+    for dataset in sides.values():
+        table = pd.read_csv(study["corpora"][dataset.name]["path"])
+        assert json.loads(dataset.profile) == {"num_rows": len(table)} and "/" not in dataset.source
+    assert run.data.tags["mlflow.source.name"] == "sergrid run"
 
 
 def test_a_run_keeps_the_environment_that_trained_it(state_of, monkeypatch):
