@@ -24,8 +24,7 @@ FORMAT_TAG = "sergrid.format"
 NAME_TAG = "sergrid.name"  # On a server, another experiment may have taken the study's name.
 DESCRIPTION_TAG = "mlflow.note.content"
 WORK_TAG, KEY_TAG, PARENT_TAG = "sergrid.work", "sergrid.key", "mlflow.parentRunId"
-# Every trial has this metric. The UI compares runs by the alphabet's first, and this precedes `curve/`.
-COMMON_OBJECTIVE = "common_objective"
+COMMON_OBJECTIVE = "common_objective"  # The metric that every trial has.
 LOG_PREFIX = "log10 "  # Of a trial's parameter that holds the logarithm of a searched value.
 # A run's JSON for the report.
 DETAILS_TAG, MODEL_TAG, COST_TAG = "sergrid.details", "sergrid.model", "sergrid.cost"

@@ -109,9 +109,10 @@ def _of_finals(runs: list[RunData]) -> dict[str, Any]:
 
 def _of_trials(search: str, trials: list[RunData]) -> dict[str, Any]:
     ended = [trial for trial in trials if store.DETAILS_TAG in trial.tags]
-    metric = store.COMMON_OBJECTIVE
+    metric, states = store.COMMON_OBJECTIVE, {"tags.`outcome`": _width("collapsed")}
     if not all(metric in trial.metrics for trial in ended):  # An earlier release logged them.
         metric = "screened" if any("screened" in trial.metrics for trial in ended) else "objective"
+        states = _columns("tags", ["trial", "winner"])
     tags = (ended or trials)[0].tags
     searched = store.from_json_tags(store.DETAILS_TAG, tags).get("searched", {})
     names = store.from_json_tags(store.RANGES_TAG, tags) or sorted(searched.keys() - DERIVED)
@@ -120,7 +121,7 @@ def _of_trials(search: str, trials: list[RunData]) -> dict[str, Any]:
     for name in values:
         shown = [_leading_digits(trial.params.get(name, "")) for trial in trials]
         columns[f"params.`{name}`"] = max(map(_width, [name, *shown]))
-    columns |= {"tags.`outcome`": _width("collapsed"), **_columns("metrics", ["objective"])}
+    columns |= states | _columns("metrics", ["objective"])
     # The plot's axes are linear.
     axes = [
         store.LOG_PREFIX * all(store.LOG_PREFIX + name in trial.params for trial in ended or trials) + name

@@ -33,7 +33,7 @@ def serve(folder: Path, port: int, all_links: bool = False) -> NoReturn:
     except (OSError, OverflowError):
         raise InputError(f"port {port} is not free; choose another with --port") from None
     address = f"http://{HOST}:{port}"
-    lines = [f"MLflow UI: {address} (ready in a few seconds; Ctrl-C stops it)"]
+    lines = []
     with store.session():
         client = store.MlflowClient(uri)
         for study in (studies := store.studies(client)):
@@ -43,7 +43,9 @@ def serve(folder: Path, port: int, all_links: bool = False) -> NoReturn:
             relocate(folder, study.experiment_id)
         except SourceError as error:  # A read-only copy still has its runs to show.
             print(f"The folder has moved, and its artifacts may not show: {error}", file=sys.stderr)
-    print(*lines, sep="\n", flush=True)
+    # The bare address opens MLflow's welcome page, so it is given only if there is nothing else.
+    print("The MLflow UI is ready in a few seconds. Ctrl-C stops it.")
+    print(*lines or [address], sep="\n", flush=True)
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--backend-store-uri", uri]
     command += ["--no-serve-artifacts", "--workers", "1"]
     command += ["--default-artifact-root", (folder.resolve() / ARTIFACTS).as_uri()]

@@ -150,6 +150,8 @@ def _of_underway(state: StudyState, underway: Underway) -> Record:
     # A trial's short run has its own learning-rate schedule, so it is not the start of the full one.
     runs = {"curve/short/": short} if short else {}
     runs |= {"curve/": run} if run != short else {}
+    # The UI's Compare plots the metric that was logged first, so a point holds that place until it is known.
+    first = {store.COMMON_OBJECTIVE: [(-1, math.nan)]} if trial else {}
     return Record(
         work=fingerprint(system.coordinates, step, parent, base),
         parent=parent if trial else "",
@@ -159,7 +161,8 @@ def _of_underway(state: StudyState, underway: Underway) -> Record:
         tags=tags | ({"trial": trial.number} if trial else final),
         # A trial's number of steps is not known until it is pruned or promoted.
         params=dict(_params(run).items() & _params(short or run).items()) | _searched(system, trial),
-        curves={
+        curves=first
+        | {
             prefix + re.sub(r"[^\w -]", "_", curve): points  # MLflow refuses most other characters.
             for prefix, each in runs.items()
             for curve, points in state.curves(each).items()

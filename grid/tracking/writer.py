@@ -5,6 +5,7 @@ after a kill or an error a new `Writer` continues from whatever the store holds.
 """
 
 import json
+import math
 import re
 import time
 from collections.abc import Callable
@@ -45,7 +46,8 @@ class _Run:
 
     def contradicts(self, record: Record) -> bool:
         """Return whether a value would have to change, as when an extended search has a new winner."""
-        pairs = (self.params, record.params), (self.metrics, record.scores)
+        known = {name: value for name, value in self.metrics.items() if not math.isnan(value)}
+        pairs = (self.params, record.params), (known, record.scores)
         return any(old.get(name, value) != value for old, new in pairs for name, value in new.items())
 
 

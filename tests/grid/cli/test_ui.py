@@ -93,6 +93,11 @@ def test_the_first_screen_has_the_six_values_and_the_objective_of_every_trial(se
     }
     assert list(shown) == sorted(shown, key=lambda trial: -shown[trial][-1])
 
+    for row in (0, TRIALS - 1):
+        page.locator(f".ag-row[row-index='{row}']").get_by_label("row selection").check()
+    page.get_by_role("button", name="Compare", exact=True).click()
+    expect(page.locator(".js-plotly-plot .axis-title").last).to_have_text("common_objective")
+
     page.goto(plot)
     axes = page.locator(".parcoords .dimension")
     expect(axes).to_have_text([*(re.compile(rf"{name}\b") for name in SIX), re.compile("common")])

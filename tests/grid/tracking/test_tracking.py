@@ -330,6 +330,17 @@ def test_a_crash_shows_its_cause_and_traceback_until_the_run_is_repeated(finish,
     assert contents(finish("a")) == calm
 
 
+def test_a_killed_trial_continues_as_the_same_run(finish, state_of):
+    state, folder = state_of("a")
+    state.watch(trial := first_trials(state)[0], curves_of(trial))
+    syncer(state, folder)()
+    [before] = runs_in(folder, "tags.kind = 'trial'")
+    assert np.isnan(before.data.metrics["common_objective"])
+    list(working(state))
+    after = opened(finish("a"))[0].get_run(before.info.run_id)
+    assert after.info.lifecycle_stage == "active" and after.data.metrics["common_objective"] >= 0
+
+
 def test_a_running_run_that_the_study_has_dropped_is_killed(finish, state_of):
     state, folder = state_of("a")
     state.watch(first_trials(state)[-1], {"loss": [(1, float("nan"))]})
