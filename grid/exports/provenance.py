@@ -1,26 +1,19 @@
 """Record where an export came from. Test scores are read only here, after the system has been chosen."""
 
-import json
 import platform
-import shutil
-import subprocess
 from dataclasses import asdict
 from datetime import UTC, datetime
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 
 from analysis.statistics.scores import accuracies, count_classes
+from grid import environment
 from grid.execution.scoring import predictions
 from grid.exports.choice import Choice, is_oracle
 from grid.exports.training import Trained
 from trainables.files import fingerprint
-
-PACKAGES = ("sergrid", "torch", "torchaudio", "transformers", "numpy", "scipy", "av", "POT")
-CHECKOUT = Path(__file__).parents[2]
 
 
 def describe(choice: Choice, trained: Trained) -> dict[str, Any]:
@@ -59,9 +52,8 @@ def describe(choice: Choice, trained: Trained) -> dict[str, Any]:
         "checkpoint": {
             key: value for key, value in asdict(system.features.upstream).items() if key != "code"
         },
-        "versions": {"python": platform.python_version()}
-        | {name: metadata.version(name) for name in PACKAGES},
-        "commit": _commit(),
+        "versions": environment.versions(),
+        "commit": environment.commit(),
         "hardware": {
             "devices": sorted({outcome.result.device for outcome in trained.tested}),
             "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
@@ -82,12 +74,3 @@ def _test_scores(choice: Choice) -> dict[str, float]:
     scored = predictions(choice.outcomes).dropna(subset="label")
     seeds = [count_classes(*rows[["label", "predicted"]].to_numpy().T) for _, rows in scored.groupby("seed")]
     return pd.DataFrame(map(accuracies, seeds)).mean().to_dict()
-
-
-def _commit() -> str | None:
-    """Return the git commit that sergrid runs from or was installed from. A plain wheel has none."""
-    if (CHECKOUT / ".git").exists() and shutil.which("git"):
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        return subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True).stdout.strip() or None
-    origin = json.loads(metadata.distribution("sergrid").read_text("direct_url.json") or "{}")
-    return origin.get("vcs_info", {}).get("commit_id")
