@@ -105,13 +105,17 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_space(name: str) -> dict[str, Any]:
-    """Return the ranges of a ready space, by setting, with those of a space that it includes."""
-    included, own = ready_and_own(read_yaml(SPACES[name]))
+def read_space(name: str, variant: str = "") -> dict[str, Any]:
+    """Return the ranges of a ready space, by setting, with those of a space that it includes.
+
+    A file of the same name in the subfolder `variant` takes the space's place.
+    """
+    path = HERE / variant / SPACES[name].name
+    included, own = ready_and_own(read_yaml(path if path.is_file() else SPACES[name]), variant)
     return included | own
 
 
-def ready_and_own(space: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def ready_and_own(space: dict[str, Any], variant: str = "") -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the ranges of the ready space that this one includes, if any, and then its own."""
     own = dict(space)
-    return read_space(own.pop(INCLUDE)) if isinstance(own.get(INCLUDE), str) else {}, own
+    return read_space(own.pop(INCLUDE), variant) if isinstance(own.get(INCLUDE), str) else {}, own

@@ -76,7 +76,7 @@ def execute(
     for run, fitted in zip(runs, fits, strict=True):
         problem, weights = run.problem, fitted.weights
         if method.adabn:
-            weights = method.with_statistics_of(weights, inputs, problem.target)
+            weights = method.with_statistics_of(weights, inputs, problem.target, problem.target_speakers)
         target = [method.predict(weights, inputs, problem.target, problem.target_speakers)]
         target += [method.predict(weights, inputs, problem.unseen)] if problem.unseen else []
         probabilities = {
@@ -102,7 +102,7 @@ def _views(run: Run, fitted: Fitted, weights: Weights, inputs: Inputs) -> dict[s
     views = method.views(fitted.weights, inputs, problem)
     if not run.draws_map:
         return views
-    source = method.embed(fitted.for_source, inputs, problem.train.clips[:MAP_CLIPS])
+    source = method.embed_source(fitted, inputs, problem, MAP_CLIPS)
     target = method.embed(weights, inputs, problem.target[:MAP_CLIPS], problem.target_speakers[:MAP_CLIPS])
     return _shared_plane(source, target) | views
 

@@ -38,15 +38,18 @@ class System:
         return self.settings.get("adabn") == "True"
 
     @property
+    def normalises_target(self) -> bool:
+        return self.settings.get("normalize") in ("domains", "speakers")
+
+    @property
     def adapts(self) -> bool:
-        return self.adabn or self.algorithm not in BASELINES
+        return self.adabn or self.normalises_target or self.algorithm not in BASELINES
 
     def assumes_shares(self, known: bool) -> bool:
         """Return whether it adapts as if the target's class shares were those of the source."""
-        follows = self.algorithm == "auto" or (
-            known and self.settings.get("use_shares") == "True" and not self.adabn
-        )
-        return self.adapts and not follows
+        use_shares = self.settings.get("use_shares")
+        infers = self.algorithm == "auto" or (self.normalises_target and use_shares != "False")
+        return self.adapts and not (infers or (known and use_shares == "True" and not self.adabn))
 
     def is_zero(self, setting: str) -> bool:
         return float(self.settings.get(setting, "nan")) == 0

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from grid.config import shorthands
 from grid.config.study import Study, adapter
 from grid.config.task import left_out_name
-from grid.storage.folder import PROVENANCE, STUDY, is_format_1
+from grid.storage.folder import PROVENANCE, STUDY, stored_format, stored_recipe
 from search_spaces import STUDIES, FileError, parse_yaml, read_yaml
 from search_spaces.files import DEEPEST
 from trainables.errors import InputError, error_list, unknown
@@ -32,15 +32,17 @@ def load_study(
     `only` names the `tasks`, `upstreams` or `methods` to keep; the others need not be valid. The study
     inside an export may name plug-ins only with `trust_code`.
     """
-    may_import = True
+    may_import, recipe = True, None
     try:
         if isinstance(source, Mapping):
             origin, base, content = "the study", Path.cwd(), {"name": "study", **source}
         else:
             path = _find(source)
             origin, content = str(source), {"name": path.stem, **read_yaml(path)}
-            if path.name == STUDY and is_format_1(path.parent):  # Format 1 had no windows.
-                content = {"whole_clips": True} | content
+            if path.name == STUDY:
+                recipe = stored_recipe(path.parent)
+                if stored_format(path.parent) == 1:  # It had no windows.
+                    content = {"whole_clips": True} | content
             may_import = trust_code or not any(
                 (each.parent / PROVENANCE).exists() for each in (path, path.resolve())
             )
@@ -58,16 +60,21 @@ def load_study(
     for key, names in wanted.items():
         if names is not None and isinstance(content.get(key), dict | list):
             content[key] = _narrowed(content[key], names, key)
-    study = validated(Study, content, f"{origin} is not a valid study", base, may_import)
+    study = validated(Study, content, f"{origin} is not a valid study", base, may_import, recipe)
     if tasks := wanted.get("tasks"):
         named = {*tasks, *(each for name in tasks for each in _tasks_in(name, content["tasks"].get(name)))}
         study.tasks = {name: task for name, task in study.tasks.items() if name in named}
     return study
 
 
-def validated[T](kind: type[T], content: Any, heading: str, base: Path, may_import: bool = True) -> T:
-    """Validate a study or a part of one, whose relative paths start at `base`."""
-    context = {"base": base, "plugin_path": base, "may_import": may_import}
+def validated[T](
+    kind: type[T], content: Any, heading: str, base: Path, may_import: bool = True, recipe: str | None = None
+) -> T:
+    """Validate a study or a part of one, whose relative paths start at `base`.
+
+    `recipe` is that of each method which has one of this name, and names none itself.
+    """
+    context = {"base": base, "plugin_path": base, "may_import": may_import, "recipe": recipe}
     try:
         return adapter(kind).validate_python(content, context=context)
     except ValidationError as error:

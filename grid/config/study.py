@@ -193,6 +193,7 @@ class MethodSpec(BaseModel):
         if kind.recipes and (recipe := settings.pop("recipe", None)) is not None:
             require("recipe", str(recipe), kind.recipes, "recipe")
             settings = kind.recipes[recipe] | settings
+        settings = kind.recipes.get((info.context or {}).get("recipe") or "", {}) | settings
         if isinstance(search, dict):
             search = {"space": name} | search
         return {"settings": _validated(kind, settings), "search": search}

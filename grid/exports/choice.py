@@ -15,7 +15,7 @@ from grid.execution.state import Outcome, StudyState
 from grid.exports.format_1 import as_stored
 from grid.planning.plan import Plan, make_plan
 from grid.search.criteria import judge
-from grid.storage.folder import STUDY, StudyFolder, is_format_1
+from grid.storage.folder import STUDY, StudyFolder, stored_format
 from search_spaces import FileError, read_yaml
 from trainables.errors import InputError, error_list, unknown
 from trainables.methods.auto import Auto
@@ -110,7 +110,7 @@ def choose(study: Study, folder: StudyFolder, method_named: bool) -> Choice:
     if task.target is not None and len(study.upstreams) * len(methods) > 1:
         methods, reason = [_recommended(study, methods)], "`auto` is the default for a transfer task"
     plan = make_plan(study.model_copy(update={"methods": {name: study.methods[name] for name in methods}}))
-    plan = as_stored(plan) if is_format_1(folder.path) else plan
+    plan = as_stored(plan) if stored_format(folder.path) == 1 else plan
     finished, unfinished = _final_runs(plan, folder)
     if not finished:
         causes = [f"{name}: {why}" for name, why in unfinished.items()]

@@ -12,7 +12,7 @@ from grid.storage.folder import PROVENANCE
 from trainables.errors import InputError, raise_if_any
 from trainables.files import file_sha256
 
-FORMAT = 2
+FORMAT = 3
 MODEL = "model.json"
 WEIGHTS = "model.safetensors"
 UPSTREAM = "upstream"

@@ -17,7 +17,7 @@ from grid import terminal
 from grid.exports import layout
 from grid.exports.clips import Clip, check_audio
 from grid.planning.bandwidth import bandwidth_remarks
-from grid.storage.folder import is_format_1
+from grid.storage.folder import stored_format, stored_recipe
 from trainables.audio import Sound
 from trainables.calibration import sharpened
 from trainables.devices import as_a_worker, worker_threads
@@ -44,7 +44,8 @@ def require_device(device: str) -> None:
 
 def _load_method(folder: Path, model: dict[str, Any]) -> Method:
     try:
-        return method_class(model["method"], folder.resolve() / layout.PLUGINS)(**model["settings"])
+        kind = method_class(model["method"], folder.resolve() / layout.PLUGINS)
+        return kind(**kind.recipes.get(stored_recipe(folder) or "", {}) | model["settings"])
     except InputError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -70,7 +71,7 @@ class ExportedModel:
         folder = folder.expanduser()
         layout.verify(folder)
         model = json.loads((folder / layout.MODEL).read_bytes())
-        if is_format_1(folder):
+        if stored_format(folder) == 1:
             model = model | {"upstream": model["upstream"] | {"whole_clips": True}, "logit_factor": 1}
         plugins = list(filter(is_plugin_name, [model["method"], model["upstream"]["model"]]))
         if plugins and not trust_code:

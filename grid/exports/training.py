@@ -19,7 +19,6 @@ from grid.planning.tasks import Fold, all_speakers
 from trainables.devices import as_a_worker
 from trainables.errors import InputError
 from trainables.features.extract import Decoder, extract
-from trainables.methods.closed_form import ClosedForm
 from trainables.methods.probe import Probe
 from trainables.results import Result, ResultStore
 from trainables.runs import Run, execute
@@ -80,9 +79,13 @@ def _refitted(choice: Choice, scratch: ResultStore, device: torch.device) -> Tra
 
 def _on_all_speakers(run: Run, tested: Sequence[Outcome]) -> tuple[Run, str]:
     """Return a run that also trains on the validation speakers, and a note on how it stops."""
-    if isinstance(run.method, ClosedForm):  # It already refits with its validation speakers.
+    if run.method.refits:
         return run, ""
-    run = replace(run, problem=replace(run.problem, train=run.problem.source))
+    problem = run.problem
+    again = problem.source_speakers[len(problem.train.clips) :]  # The validation clips now occur twice.
+    run = replace(
+        run, problem=replace(problem, train=problem.source, source_speakers=problem.source_speakers + again)
+    )
     if not isinstance(run.method, Probe):  # An encoder keeps its last step.
         return run, ""
     steps, scores = np.mean([outcome.result.curves["validation_ua"] for outcome in tested], axis=0).T

@@ -107,7 +107,6 @@ def _model(fixed: Study, trained: Trained, plan: Plan) -> dict[str, Any]:
     """Return the content of model.json: all that a prediction needs besides the weights."""
     method, task = trained.run.method, trained.tested[0].system.task
     sources = labelled_sources(task.sources, task.labels, plan.corpora)
-    adapted_to_speakers = method.reads_speakers and asdict(method).get("use_speakers", True)
     upstream = fixed.upstreams[0].model_dump(exclude={"name", "embeddings"})
     if trained.run.features.upstream.code:
         upstream["revision"] = trained.run.features.upstream.revision
@@ -118,7 +117,7 @@ def _model(fixed: Study, trained: Trained, plan: Plan) -> dict[str, Any]:
         "settings": asdict(method),
         "narrowband_share": narrowband_share(pd.concat(sources.values())),
         "logit_factor": trained.calibration.factor,
-        "speakers": trained.fold.speakers if adapted_to_speakers else [],
+        "speakers": trained.fold.speakers if method.reads_speakers else [],
     }
 
 

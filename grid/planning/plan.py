@@ -178,7 +178,7 @@ def _search_for(
     fewest = FEWEST_CLIPS_A_CLASS * len(task.labels)
     default = "agreement" if task.mismatched and clips >= fewest else "validation"
     select = (search[0].select or default) if search else None
-    if clips < fewest and (method.adabn or select == "agreement"):
+    if clips < fewest and (method.standardises_target or select == "agreement"):
         raise InputError(f"estimating the target's statistics needs {fewest} clips, and it has {clips}")
     if select == "oracle" and any((fold.test["label"] == "").all() for fold in task.folds):
         raise InputError("`select: oracle` chooses by the target's labels, and it has none")

@@ -42,17 +42,18 @@ def resolve_space(method: Method, search: SearchSpec) -> Space:
 
 def _ranges(method: Method, space: str | list[str] | dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the ranges that come from a ready space, and those that the user wrote."""
+    variant = method.ready_spaces
     if isinstance(space, dict):
-        return ready_and_own(space)
+        return ready_and_own(space, variant)
     if isinstance(space, str):
         return (
-            (read_space(space), {})
+            (read_space(space, variant), {})
             if space in SPACES
-            else ready_and_own(checked_ranges(read_yaml(Path(space))))
+            else ready_and_own(checked_ranges(read_yaml(Path(space))), variant)
         )
     if method.code:
         raise ValueError(NO_READY_SPACE)
-    ready = read_space(method.name)
+    ready = read_space(method.name, variant)
     for name in space:
         if name not in asdict(method):
             raise ValueError(unknown("setting", name, ready))

@@ -46,7 +46,7 @@ class Search:
         assert system.search
         self._system, self._stored = system, stored
         self._spec, self._space = system.search
-        self._base = replace(system.run(self._spec.seed), method=system.method.alone(), keep_model=False)
+        self._base = replace(system.run(self._spec.seed), method=system.method.as_trial(), keep_model=False)
         self._prunes = self._spec.prune and system.method.shortened(SCREENED_STEPS) != system.method
         # The number of trials is left out: asking for more continues the same search.
         steering = [

@@ -13,7 +13,7 @@ from trainables.errors import InputError, raise_if_any
 from trainables.files import atomic
 from trainables.results import ResultStore
 
-FORMAT = 2
+FORMAT = 3
 MARKER = "sergrid.json"
 PROVENANCE = "provenance.json"  # Marks a folder as an export, as MARKER does a study's.
 STUDY = "study.yaml"
@@ -41,12 +41,17 @@ def require_known_format(marker: bytes, place: object) -> None:
         raise InputError(f"{place} was written by a newer sergrid; upgrade to open it")
 
 
-def is_format_1(folder: Path) -> bool:
-    """Tell whether a study's folder, or an export, is of format 1."""
+def stored_format(folder: Path) -> int:
+    """Return the format of a study's folder or an export. For any other folder, it is the current one."""
     for name in (MARKER, PROVENANCE):
         with suppress(OSError, ValueError, KeyError, TypeError):
-            return bool(json.loads((folder / name).read_bytes())["format"] == 1)
-    return False
+            return int(json.loads((folder / name).read_bytes())["format"])
+    return FORMAT
+
+
+def stored_recipe(folder: Path) -> str | None:
+    """Return the recipe that fills in the settings which a folder's methods lack, as they did not exist."""
+    return "paper" if stored_format(folder) <= 2 else None
 
 
 @dataclass(frozen=True)

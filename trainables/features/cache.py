@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 from torch.nn import functional
@@ -43,7 +44,7 @@ class Means:
 class Frames:
     """Layer-normalised frames: float16 [frames, layers kept, width]."""
 
-    layers: Literal["mean", "all"] | int
+    layers: Literal["mean", "middle", "all"] | int
 
     @property
     def name(self) -> str:
@@ -53,15 +54,24 @@ class Frames:
         # Normalising makes layers comparable. A single layer needs none, and fbank would lose loudness.
         if states.shape[1] > 1:
             states = functional.layer_norm(states, states.shape[-1:])
-        if isinstance(self.layers, int):
-            states = states[:, self.layers, None]
-        elif self.layers == "mean":
-            states = states.mean(dim=1, keepdim=True)
-        return states.half()
+        return self.select(states).half()
+
+    def select(self, states: Tensor) -> Tensor:
+        """Return the layers to keep of `states`, which are [any, layers, width]."""
+        if self.layers == "mean":
+            return states.mean(dim=1, keepdim=True)
+        if self.layers == "middle":
+            return states[:, middle_layers(states.shape[1])]
+        return states[:, self.layers, None] if isinstance(self.layers, int) else states
 
     def size(self, upstream: Upstream, seconds: float) -> float:
-        kept = upstream.layers if self.layers == "all" else 1
+        kept = self.select(torch.empty(0, upstream.layers, 0)).shape[1]
         return 2 * kept * upstream.width * upstream.frames_per_second * seconds
+
+
+def middle_layers(layers: int) -> list[int]:
+    """Return the layers at a third, half and two thirds of the depth, below those that hold the words."""
+    return sorted({round((layers - 1) * depth) for depth in (1 / 3, 1 / 2, 2 / 3)})
 
 
 FeatureKind = Means | Frames

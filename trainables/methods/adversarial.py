@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from trainables.methods.base import setting
-from trainables.methods.source import Source
+from trainables.methods.source import Adapting
 from trainables.training.objective import Encoded, Objective
 
 RAMP = 10
@@ -18,7 +18,7 @@ MOMENTUM = 0.95  # Of each class's running soft label in DASL.
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dat(Source):
+class Dat(Adapting):
     """An encoder that hides the domain from a second head, by gradient reversal (Wang et al. 2018)."""
 
     name = "dat"
@@ -65,7 +65,7 @@ class DatObjective(Objective):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dasl(Source):
+class Dasl(Adapting):
     """Domain confusion, and a pull to the predicted class's soft label (after Li et al. 2021)."""
 
     name = "dasl"

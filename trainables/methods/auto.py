@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Literal
 
@@ -44,7 +45,6 @@ class Auto(ClosedForm):
 
     name = "auto"
     version = 2
-    reads_speakers = True
     calibrates_itself = True
 
     adabn: Literal[True] = True
@@ -53,6 +53,10 @@ class Auto(ClosedForm):
     rounds: int = setting(30, ge=0, le=1000)
     anchor: float = setting(0.5, gt=0)
     target_penalty: float = setting(0.5, ge=0.01)
+
+    @property
+    def reads_speakers(self) -> bool:
+        return self.use_speakers
 
     def reads(self, problem: Problem) -> list[object]:
         checked = problem.checked.clips, problem.checked.labels
@@ -64,10 +68,10 @@ class Auto(ClosedForm):
         )
         expected, clarity = np.array(problem.shares), 1.0
         if not problem.shares:
-            expected, clarity = self._inferred_shares(source, inputs, problem)
+            expected, clarity = self.inferred_shares(source, inputs, problem)
         known = dict(zip(problem.checked_rows, problem.checked.labels, strict=True))
         shares = after_checking(expected, problem.checked.labels)
-        target = _Target(self, source, inputs, problem.target, problem.target_speakers, shares)
+        target = Target(self, source, inputs, problem.target, problem.target_speakers, shares)
         views = {"shares": shares} | self._source_agreement(target, inputs, problem, shares)
 
         factor, held_out = self.calibration_factor(on_train, inputs, problem), None
@@ -102,9 +106,10 @@ class Auto(ClosedForm):
         used = speakers if self.use_speakers and speakers else [UNKNOWN_SPEAKER] * clips
         return torch.tensor(used, device=inputs.device)
 
-    def _inferred_shares(
+    def inferred_shares(
         self, source: Weights, inputs: TimeMeans, problem: Problem
     ) -> tuple[np.ndarray, float]:
+        """Return the target's class shares as the `source` classifier's scores show them, and how clearly."""
         scores = scaled_rows(source, inputs, problem.target) @ source["weight"] / SHARPNESS
         scores -= scores.mean(dim=0)
         _centre_speakers(
@@ -134,7 +139,7 @@ class Auto(ClosedForm):
             side = source.at(indices)
             beliefs = np.eye(problem.classes)[list(side.labels)]
             ids = _renumbered(speakers[indices]) if by_speaker else ()
-            target = _Target(self, classifier, inputs, side.clips, ids, beliefs.mean(axis=0))
+            target = Target(self, classifier, inputs, side.clips, ids, beliefs.mean(axis=0))
             logits = target.logits(beliefs.mean(axis=0), {})
             return fitted_factor(_probabilities(logits), beliefs, prior=CAUTIOUS_FACTOR, pull=PULL)
 
@@ -150,7 +155,7 @@ class Auto(ClosedForm):
         return min(CAUTIOUS_FACTOR, factor_on(on_train, validation))
 
     def _source_agreement(
-        self, target: "_Target", inputs: TimeMeans, problem: Problem, shares: np.ndarray
+        self, target: "Target", inputs: TimeMeans, problem: Problem, shares: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Return, for each pair of sources, the share of target clips on which their classifiers agree."""
         source, labels = problem.source, []
@@ -170,7 +175,7 @@ class Auto(ClosedForm):
         return (self.on_source(inputs, side, problem.classes) for side in whole)
 
 
-class _Target:
+class Target:
     """Clips to adapt to: standardised by themselves, and with their speakers centred where that is safe."""
 
     def __init__(
@@ -183,20 +188,23 @@ class _Target:
         shares: np.ndarray,
     ) -> None:
         self._auto, self._direction = auto, source["weight"]
-        self._scale = scaling(inputs, clips)
-        rows = scaled_rows(self._scale, inputs, clips)
+        self.scale = scaling(inputs, clips)
+        rows = scaled_rows(self.scale, inputs, clips)
         used = auto.speakers(speakers, inputs, len(rows))
         voices = _centre_speakers(rows, rows @ self._direction, used, evenness(shares))
         # The last row stays zero, for UNKNOWN_SPEAKER.
-        self._offsets = rows.new_zeros(max(speakers, default=UNKNOWN_SPEAKER) + 2, rows.shape[1])
-        self._offsets[: len(voices)] = voices
-        spread, self._centre = torch.std_mean(rows, dim=0, correction=0)
+        self.offsets = rows.new_zeros(max(speakers, default=UNKNOWN_SPEAKER) + 2, rows.shape[1])
+        self.offsets[: len(voices)] = voices
+        spread, self.centre = torch.std_mean(rows, dim=0, correction=0)
         spread = inputs.floored(spread.view(inputs.layers, -1)).flatten()
-        self._gain = torch.where(spread > SMALLEST, 1 / spread, 0.0)
-        self.rows = rows.sub_(self._centre).mul_(self._gain)
+        self.gain = torch.where(spread > SMALLEST, 1 / spread, 0.0)
+        self.rows = rows.sub_(self.centre).mul_(self.gain)
         # The upper layers hold the words, by which self-training would group the clips.
-        lower = (inputs.layers + 1) // 2 * inputs.width
-        self._training = SelfTraining(self.rows, lower, auto.target_penalty)
+        self._lower = (inputs.layers + 1) // 2 * inputs.width
+
+    @cached_property
+    def _training(self) -> SelfTraining:
+        return SelfTraining(self.rows, self._lower, self._auto.target_penalty)
 
     def classifier(self, shares: np.ndarray, known: dict[int, int]) -> tuple[Tensor, Tensor]:
         return self._training.classifier(self._direction, self._auto.anchor, self._auto.rounds, shares, known)
@@ -217,11 +225,11 @@ class _Target:
 
     def weights(self, weight: Tensor, bias: Tensor) -> Weights:
         """Fold the normalisation of `rows` into a classifier, so that it applies to any clip."""
-        weight = weight * self._gain[:, None]
-        speaker_bias = -self._offsets @ weight
-        return self._scale | {
+        weight = weight * self.gain[:, None]
+        speaker_bias = -self.offsets @ weight
+        return self.scale | {
             "weight": weight,
-            "bias": bias - self._centre @ weight,
+            "bias": bias - self.centre @ weight,
             "speaker_bias": speaker_bias,
         }
 

@@ -51,7 +51,7 @@ class Method(ABC):
     version: ClassVar[int] = 1  # Part of a run's id: raise it with any change that alters results.
     code: ClassVar[PluginCode | None] = None  # A plug-in's source, which is also part of the id.
     stack_sizes: ClassVar[dict[str, int]] = {"cpu": 1, "cuda": 1}  # How many runs `fit` takes at once.
-    reads_speakers: ClassVar[bool] = False
+    unhashed: ClassVar[dict[str, Any]] = {}  # As `UNHASHED`, for this class's own settings.
     calibrates_itself: ClassVar[bool] = False
     recipes: ClassVar[dict[str, dict[str, Any]]] = {}  # Named sets of settings, for a study's `recipe`.
 
@@ -60,10 +60,36 @@ class Method(ABC):
     @property
     def hashed(self) -> tuple[object, ...]:
         """The method's part of a run's id."""
+        settings = {
+            key: value for key, value in asdict(self).items() if (key, value) not in self.unhashed.items()
+        }
         if self.code:
-            return self.code.digest, self.version, asdict(self)
-        settings = {name: value for name, value in asdict(self).items() if (name, value) not in UNHASHED}
-        return self.name, self.version, settings
+            return self.code.digest, self.version, settings
+        return (
+            self.name,
+            self.version,
+            {key: value for key, value in settings.items() if (key, value) not in UNHASHED},
+        )
+
+    @property
+    def reads_speakers(self) -> bool:
+        """Whether its weights hold a correction for each of the target's speakers."""
+        return False
+
+    @property
+    def standardises_target(self) -> bool:
+        """Whether it estimates the target's mean and deviation, which takes a few clips."""
+        return self.adabn
+
+    @property
+    def refits(self) -> bool:
+        """Whether the tested model is also trained on the validation speakers."""
+        return False
+
+    @property
+    def ready_spaces(self) -> str:
+        """The subfolder of `search_spaces` whose ranges suit it better than the usual ones, if any."""
+        return ""
 
     def reads(self, problem: Problem) -> list[object]:
         """Return the parts of the problem beyond `problem.key` that it reads, for the run's id."""
@@ -90,7 +116,9 @@ class Method(ABC):
         """Return probabilities [clips, classes]. Speakers are numbered as in the training problem."""
 
     @abstractmethod
-    def with_statistics_of(self, weights: Weights, inputs: Any, clips: Sequence[str]) -> Weights:
+    def with_statistics_of(
+        self, weights: Weights, inputs: Any, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> Weights:
         """Return weights that normalise by these clips' means and variances (AdaBN; Li et al. 2016)."""
 
     def embed(
@@ -99,6 +127,10 @@ class Method(ABC):
         """Return embeddings [clips, dimensions] for the report's map. The default is the centred logits."""
         logits = np.log(self.predict(weights, inputs, clips, speakers).clip(min=1e-30))
         return logits - logits.mean(axis=1, keepdims=True)
+
+    def embed_source(self, fitted: Fitted, inputs: Any, problem: Problem, count: int) -> np.ndarray:
+        """Return the embeddings of the first training clips, in the same space as the target's."""
+        return self.embed(fitted.for_source, inputs, problem.train.clips[:count])
 
     def views(self, weights: Weights, inputs: Any, problem: Problem) -> dict[str, np.ndarray]:
         """Return any further arrays for the report, such as a transport plan."""
@@ -120,8 +152,12 @@ class Method(ABC):
         return False
 
     def alone(self) -> "Method":
-        """Return the method as it runs on a single worker, which a search's trials do."""
+        """Return the method as it runs on a single worker."""
         return self
+
+    def as_trial(self) -> "Method":
+        """Return the method as a search's trials run it."""
+        return self.alone()
 
     def derived(self) -> dict[str, float]:
         """Return values computed from the settings, to be logged beside them."""

@@ -27,6 +27,10 @@ class ClosedForm(OnMeans):
     def inputs(self) -> type[TimeMeans]:
         return MeanMatrix
 
+    @property
+    def refits(self) -> bool:
+        return True
+
     @abstractmethod
     def solve(self, inputs: TimeMeans, problem: Problem) -> Fitted: ...
 

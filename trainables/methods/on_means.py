@@ -31,5 +31,7 @@ class OnMeans(Method):
     def inputs(self) -> type[TimeMeans]:
         return TimeMeans
 
-    def with_statistics_of(self, weights: Weights, inputs: TimeMeans, clips: Sequence[str]) -> Weights:
+    def with_statistics_of(
+        self, weights: Weights, inputs: TimeMeans, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> Weights:
         return weights | scaling(inputs, clips)

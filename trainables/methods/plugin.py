@@ -110,7 +110,9 @@ class PluginMethod(Method):
             raise InputError(f"{self.name}: `classify` must return probabilities; apply a softmax to scores")
         return probabilities
 
-    def with_statistics_of(self, weights: Weights, inputs: TimeMeans, clips: Sequence[str]) -> Weights:
+    def with_statistics_of(
+        self, weights: Weights, inputs: TimeMeans, clips: Sequence[str], speakers: Sequence[int] = ()
+    ) -> Weights:
         raise InputError(f"{self.name} does not support `adabn`")
 
     def _as_weights(self, step: str, returned: Any, classes: int) -> Weights:

@@ -1,5 +1,6 @@
 """SOT (Zhang et al. 2023): margin-regularised transport between the domains, and SimSiam on the target."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -10,33 +11,40 @@ from torch.nn import functional
 
 from trainables.errors import DivergedError
 from trainables.methods.base import Weights, setting
-from trainables.methods.source import Source
+from trainables.methods.source import Adapting, Source
 from trainables.problem import Problem
-from trainables.shares import known_shares
 from trainables.training.batches import shuffled_batches, source_batches
 from trainables.training.graphs import on_host
 from trainables.training.inputs import Crops
 from trainables.training.loop import forward_full_clips
 from trainables.training.objective import Encoded, Objective
 
-VIEW_CLIPS, VIEW_STEPS = 1000, 100
+VIEW_CLIPS, VIEW_DRAWS = 1000, 1600
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sot(Source):
+class Sot(Adapting):
     """An encoder adapted to the unlabelled target by optimal transport and SimSiam (Zhang et al. 2023)."""
 
     name = "sot"
+    unhashed: ClassVar = Source.unhashed | {"ramp": 0.0, "compare": "predictions"}
     recipes: ClassVar = {
-        "paper": {"b": 1.0, "scale": 5.0, "eta": 1.0, "mu": 0.01, "alpha": 0.1, "beta": 0.001}
+        "paper": Source.recipes["paper"]
+        | unhashed
+        | {"b": 1.0, "scale": 5.0, "eta": 1.0, "mu": 0.01, "alpha": 0.1, "beta": 0.001}
     }
 
+    components: int = setting(64, ge=0, le=1024)
     b: float = setting(1.0, ge=0)
     scale: float = setting(5.0, ge=0)
-    eta: float = setting(1.0, ge=0)
+    eta: float = setting(10.0, ge=0)
     mu: float = setting(0.01, ge=0)
-    alpha: float = setting(0.1, ge=0)
-    beta: float = setting(0.001, ge=0)
+    alpha: float = setting(0.01, ge=0)
+    beta: float = setting(1.0, ge=0)
+    ramp: float = setting(0.5, ge=0, le=1)  # The fraction of the steps over which `eta` rises from 0.
+    # What stands for a source clip in `beta`'s term. A prediction can move to meet the target's, and a label
+    # cannot: with a large `eta` and `beta`, all predictions would end up alike.
+    compare: Literal["labels", "predictions"] = "labels"
     margin: Literal["soft", "hard", "none"] = "soft"
     # `weighted` follows Eq. 7 literally, which pairs the farthest clips.
     plan: Literal["cost", "weighted"] = "cost"
@@ -45,24 +53,25 @@ class Sot(Source):
     def objective(self, classes: int) -> "SotObjective":
         return SotObjective(self)
 
-    def batch_shares(self, problem: Problem) -> tuple[float, ...]:
-        """Return the target's shares if known. With other shares, the plan must pair different classes."""
-        return known_shares(problem) if self.use_shares else ()
+    @property
+    def follows_shares(self) -> bool:
+        """With other shares than the target's, the plan must pair different classes."""
+        return self.use_shares
 
     def views(self, weights: Weights, inputs: Crops, problem: Problem) -> dict[str, np.ndarray]:
         """Return the mass that each target clip receives from each source class, over random batches."""
-        model, random = self.restored(weights, inputs), np.random.default_rng(0)
+        shares, _, _, domains = self.prepared(inputs, problem)
+        model, random = self.restored(weights, domains.target), np.random.default_rng(0)
         shown = problem.train.at(range(len(problem.train.clips))[:VIEW_CLIPS])
-        sides = shown.clips, problem.target[:VIEW_CLIPS]
-        (source, source_logits), (target, target_logits) = (
-            forward_full_clips(model, inputs, side) for side in sides
-        )
+        source, source_logits = forward_full_clips(model, domains.source, shown.clips)
+        target, target_logits = forward_full_clips(model, domains.target, problem.target[:VIEW_CLIPS])
         labels = torch.tensor(shown.labels, device=inputs.device)
         objective = self.objective(problem.classes).to(inputs.device)
         mass = np.zeros((len(target), problem.classes), np.float32)
+        steps = math.ceil(VIEW_DRAWS / self.batch_size)
         batches = (
-            source_batches(random, shown, VIEW_STEPS, self.batch_size, self.batch_shares(problem)),
-            shuffled_batches(random, len(target), VIEW_STEPS, self.batch_size),
+            source_batches(random, shown, steps, self.batch_size, shares),
+            shuffled_batches(random, len(target), steps, self.batch_size),
         )
         for s, t in zip(*batches, strict=True):
             batch = Encoded(
@@ -85,7 +94,7 @@ class Sot(Source):
 
 
 class SotObjective(Objective):
-    target_views = 2  # SimSiam compares the two. The transport uses the first.
+    target_views = 2  # SimSiam compares the two. The transport pulls the first.
 
     def __init__(self, sot: Sot) -> None:
         super().__init__()
@@ -94,22 +103,38 @@ class SotObjective(Objective):
             nn.Linear(sot.embedding, sot.embedding), nn.ReLU(), nn.Linear(sot.embedding, sot.embedding)
         )
 
-    def couple(self, batch: Encoded) -> tuple[Tensor, Tensor]:
-        """Return the [source, target] cost matrix, and the transport plan times the margin's weights."""
+    def couple(self, batch: Encoded, view: int = 1) -> tuple[Tensor, Tensor]:
+        """Return the [source, target] cost matrix of a view, and its plan times the margin's weights."""
         sot = self.sot
-        outputs = distances(batch.logits[0].softmax(dim=1), batch.logits[1].softmax(dim=1))
-        cost = sot.alpha * distances(*batch.embeddings[:2]) + sot.beta * outputs
+        cost = self._cost(batch, batch.embeddings[view][None], batch.logits[view][None])
         weights = margin_weights(cost, sot.margin, sot.b, sot.scale)
         return cost, weights * on_host(exact_plan, cost * weights if sot.plan == "weighted" else cost)
 
+    def _cost(self, batch: Encoded, embeddings: Tensor, logits: Tensor) -> Tensor:
+        """Return each source clip's costs to target clips, given as [1, target, ...] or [source, 1, ...]."""
+        if self.sot.compare == "labels":
+            source = torch.eye(logits.shape[-1], device=logits.device)[batch.labels]
+        else:
+            source = batch.logits[0].softmax(dim=1)
+        outputs = distances(source, logits.softmax(dim=-1))
+        return self.sot.alpha * distances(batch.embeddings[0], embeddings) + self.sot.beta * outputs
+
     def forward(self, batch: Encoded) -> dict[str, Tensor]:
         _, first, second = batch.embeddings
-        cost, matched = self.couple(batch)
+        if self.sot.noise:
+            # The clean view chooses each source clip's partner, and the noisy one is pulled to it. If one
+            # view did both, every clip would be pulled to where it already is.
+            with torch.no_grad():
+                weights, partners = self.couple(batch, view=2)[1].max(dim=1, keepdim=True)
+            cost, matched = self._cost(batch, first[partners], batch.logits[1][partners]), weights
+        else:
+            cost, matched = self.couple(batch)
         transport = (matched * cost).sum()
+        ramp = (batch.progress / self.sot.ramp).clamp(max=1).square() if self.sot.ramp else 1
         simsiam = -(self._agreement(first, second) + self._agreement(second, first)) / 2
         cross_entropy = super().forward(batch)["loss"]
         return {
-            "loss": cross_entropy + self.sot.eta * transport + self.sot.mu * simsiam,
+            "loss": cross_entropy + ramp * self.sot.eta * transport + self.sot.mu * simsiam,
             "cross_entropy": cross_entropy,
             "transport": transport,
             "simsiam": simsiam,
@@ -121,7 +146,7 @@ class SotObjective(Objective):
 
 
 def distances(source: Tensor, target: Tensor) -> Tensor:
-    """Return pairwise Euclidean distances. `torch.cdist` loses precision by using a matrix product."""
+    """Return Euclidean distances. `torch.cdist` loses precision by using a matrix product."""
     return torch.linalg.vector_norm(source[:, None] - target, dim=2)
 
 

@@ -5,17 +5,17 @@ Features that do not fit are read from the cache's mapped files instead, which g
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from trainables.features.cache import FeatureStore
-from trainables.problem import Labelled
+from trainables.problem import UNKNOWN_SPEAKER, Labelled
 from trainables.training.alignment import Alignment, alignment, floored
-from trainables.training.memory import can_hold, pieces
+from trainables.training.memory import can_hold, pieces, scratch
 
 FULL_CLIP_FRAMES = {"cpu": 1024, "cuda": 32768}  # Per batch of uncropped clips. A CPU's should fit its cache.
 LEAST_VALID_SHARE = 0.8  # The least fraction of a padded clip that is not padding.
@@ -23,6 +23,8 @@ STEPS_CUT_AT_ONCE = 8
 
 # A batch of uncropped clips: their indices into the rows asked for, their features, and any unpadded lengths.
 type FullClips = tuple[Tensor, Tensor, Tensor | None]
+# Maps features [clips, ..., layers, width] to others, given each clip's speaker.
+type Transform = Callable[[Tensor, Tensor], Tensor]
 
 
 class Inputs(ABC):
@@ -33,6 +35,9 @@ class Inputs(ABC):
     def __init__(self, features: FeatureStore, clips: Sequence[str], device: torch.device) -> None:
         self.device = device
         self.upstream = features.upstream
+        self.memo: dict[
+            Any, Any
+        ] = {}  # For what a method derives from them, and needs again in the next run.
         self._row_of = {clip: row for row, clip in enumerate(clips)}
         self._mapped = features.load(clips)
         self.layers, self.width = self._mapped[0].shape[-2:]
@@ -58,6 +63,22 @@ class Inputs(ABC):
         view._alignment = alignment(pool, self.rows(pool.clips), len(self._row_of), self.time_means)
         return view
 
+    def as_means(
+        self, clips: Sequence[str], transform: Transform, speakers: Sequence[int] = ()
+    ) -> "ClipMeans":
+        """Return these clips' time-means, transformed once and for all."""
+        rows, ids = self.rows(clips), _speaker_ids(speakers, len(clips), self.device)
+        means = ClipMeans.__new__(ClipMeans)
+        means.device, means.upstream, means.memo, means._mapped = self.device, self.upstream, {}, []
+        means._row_of = {clip: row for row, clip in enumerate(clips)}
+        for piece in pieces(len(clips), self.layers * self.width):
+            values = transform(self.time_means(rows[piece]), ids[piece])
+            if piece.start == 0:
+                means.layers, means.width = values.shape[1:]
+                means.table = scratch(means.layers, len(clips), means.width, like=values)
+            means.table[:, piece] = values.transpose(0, 1)
+        return means
+
     def floored(self, deviation: Tensor) -> Tensor:
         """Apply `floored`, except to whole-clip features, whose stored runs were computed without it."""
         return deviation if self.upstream.hears_whole_clips else floored(deviation)
@@ -81,7 +102,6 @@ class TimeMeans(Inputs):
         self.table = torch.empty(self.layers, len(tensors), self.width, device=self.device)
         for piece in pieces(len(tensors), tensors[0].numel()):
             self.table[:, piece] = torch.stack(tensors[piece], dim=1)
-        self._starts = torch.arange(self.layers, device=self.device)[:, None] * len(tensors)
         return True
 
     def take(self, rows: Tensor, out: Tensor | None = None) -> Tensor:
@@ -92,7 +112,8 @@ class TimeMeans(Inputs):
             for means, batch in zip(out, rows.tolist(), strict=True):
                 means.copy_(torch.stack([self._mapped[row] for row in batch], dim=1))
         else:
-            indices = (rows[:, None] + self._starts).flatten()
+            starts = torch.arange(self.layers, device=self.device)[:, None] * self.table.shape[1]
+            indices = (rows[:, None] + starts).flatten()
             torch.index_select(self.table.flatten(0, 1), 0, indices, out=out.view(-1, self.width))
         self._align(out.transpose(1, 2), rows)
         return out
@@ -119,12 +140,13 @@ class MeanMatrix(TimeMeans):
 
 
 class Crops(Inputs):
-    """Frame-level features, stored clip after clip, from which training cuts random crops."""
+    """Features from which an encoder's training cuts random crops."""
 
-    def lay_out(self, tensors: list[Tensor]) -> bool:
-        self.lengths = torch.tensor([len(clip) for clip in tensors], device=self.device)
-        self.starts = self.lengths.cumsum(0) - self.lengths
-        return False
+    @abstractmethod
+    def transformed(
+        self, clips: Sequence[str], transform: Transform, speakers: Sequence[int] = ()
+    ) -> "Crops":
+        """Return a view of these clips in which every crop has passed through `transform`."""
 
     def frames_in(self, seconds: float) -> int:
         return max(1, round(seconds * self.upstream.frames_per_second))
@@ -137,12 +159,48 @@ class Crops(Inputs):
         """Yield a batch of crops for each step of `rows` and `positions`, which are [steps, batch]."""
         return (self.cut(rows[step], positions[step], frames) for step in range(len(rows)))
 
-    @abstractmethod
     def full_clips(self, rows: Tensor) -> Iterator[FullClips]:
         """Yield the uncropped clips in batches."""
+        indices = torch.arange(len(rows), device=self.device)
+        for piece in pieces(len(rows), self.layers * self.width):
+            yield indices[piece], self.time_means(rows[piece]), None
 
 
-class FrameCrops(Crops):
+class ClipMeans(TimeMeans, Crops):
+    """Time-means for an encoder: every crop is the whole clip's mean, [clips, layers, width]."""
+
+    def transformed(self, clips: Sequence[str], transform: Transform, speakers: Sequence[int] = ()) -> Crops:
+        return self.as_means(clips, transform, speakers)
+
+    def cut(self, rows: Tensor, positions: Tensor, frames: int) -> Tensor:
+        return self.time_means(rows)
+
+
+class FromFrames(Crops):
+    """Frame-level features, stored clip after clip."""
+
+    _transform: tuple[Transform, Tensor] | None = None  # With each row's speaker.
+
+    def lay_out(self, tensors: list[Tensor]) -> bool:
+        self.lengths = torch.tensor([len(clip) for clip in tensors], device=self.device)
+        self.starts = self.lengths.cumsum(0) - self.lengths
+        return False
+
+    def transformed(self, clips: Sequence[str], transform: Transform, speakers: Sequence[int] = ()) -> Crops:
+        rows, view = self.rows(clips), copy(self)
+        speaker_of = torch.full_like(self.lengths, UNKNOWN_SPEAKER)
+        view._transform = (
+            transform,
+            speaker_of.index_put_([rows], _speaker_ids(speakers, len(rows), self.device)),
+        )
+        view.layers, view.width = view.time_means(rows[:1]).shape[1:]
+        return view
+
+    def _transformed(self, values: Tensor, rows: Tensor) -> Tensor:
+        return self._transform[0](values, self._transform[1][rows]) if self._transform else values
+
+
+class FrameCrops(FromFrames):
     """Crops as [clips, frames, layers, width]. A short clip is repeated, from a random offset."""
 
     def lay_out(self, tensors: list[Tensor]) -> bool:
@@ -181,14 +239,14 @@ class FrameCrops(Crops):
             crops = torch.stack([self._mapped[row].index_select(0, at) for row, at in wanted]).to(self.device)
         else:
             crops = self.frames[self.starts[rows, None] + times]
-        return self._align(crops.float(), rows[:, None])
+        return self._transformed(self._align(crops.float(), rows[:, None]), rows)
 
     def time_means(self, rows: Tensor) -> Tensor:
         clips = (self._gather(row, torch.zeros_like(row), int(self.lengths[row])) for row in rows.split(1))
         return torch.cat([frames.mean(dim=1) for frames in clips])
 
 
-class MeanCrops(Crops):
+class MeanCrops(FromFrames):
     """The means of crops, [clips, layers, width], from running sums.
 
     A crop covers at most half of its clip: with more, two views would have nearly the same mean.
@@ -218,17 +276,12 @@ class MeanCrops(Crops):
             some = slice(start, start + steps)
             yield from self.cut(rows[some].flatten(), positions[some].flatten(), frames).split(rows.shape[1])
 
-    def full_clips(self, rows: Tensor) -> Iterator[FullClips]:
-        indices = torch.arange(len(rows), device=self.device)
-        for piece in pieces(len(rows), self.layers * self.width):
-            yield indices[piece], self.time_means(rows[piece]), None
-
     def time_means(self, rows: Tensor) -> Tensor:
         return self._mean(rows, torch.zeros_like(rows), self.lengths[rows])
 
     def _mean(self, rows: Tensor, offsets: Tensor, spans: Tensor) -> Tensor:
         if self._mapped:
-            sums = torch.empty(len(rows), self.layers, self.width)
+            sums = torch.empty(len(rows), *self._mapped[0].shape[1:])
             for place, (row, offset, span) in enumerate(torch.stack([rows, offsets, spans], dim=1).tolist()):
                 # Sums of float16 values are exact in float64, so these equal the held running sums.
                 frames = self._mapped[row][: offset + span].float().double()
@@ -238,4 +291,8 @@ class MeanCrops(Crops):
         else:
             firsts = self.starts[rows] + offsets
             sums = self.sums.index_select(0, firsts + spans).sub_(self.sums.index_select(0, firsts))
-        return self._align(sums.div_(spans[:, None, None].float()), rows)
+        return self._transformed(self._align(sums.div_(spans[:, None, None].float()), rows), rows)
+
+
+def _speaker_ids(speakers: Sequence[int], clips: int, device: torch.device) -> Tensor:
+    return torch.tensor(speakers or [UNKNOWN_SPEAKER] * clips, device=device)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +24,18 @@ CURVE_POINTS = 10
 type Batch = tuple[Tensor, Tensor, Tensor]  # Crops, the source's labels, and the fraction of steps done.
 
 
+class Domains(NamedTuple):
+    """The inputs of each side. They differ if each is normalised by itself."""
+
+    source: Crops  # The training and validation clips, for training.
+    validation: Crops  # The validation clips as those of new speakers, for scoring.
+    target: Crops
+
+
 def train(
     model: Classifier,
     objective: Objective,
-    inputs: Crops,
+    domains: Domains,
     problem: Problem,
     *,
     seed: int,
@@ -34,44 +43,69 @@ def train(
     steps: int,
     batch_size: int,
     crop_seconds: float,
+    noise: float,
     lr: float,
     weight_decay: float,
+    refit: bool,
     replicas: Replicas,
     monitor: Monitor,
-) -> tuple[dict[str, Tensor], Curves]:
-    """Train with Adam and cosine decay. Return the last step's weights: validation only draws a curve."""
-    device, frames = inputs.device, inputs.frames_in(crop_seconds)
+) -> tuple[dict[str, Tensor], dict[str, Tensor], Curves]:
+    """Train with Adam and cosine decay, and keep the last step's weights: validation only draws a curve.
+
+    With `refit`, training then starts again with the validation speakers too. Return the final weights,
+    and the weights and curves from without those speakers.
+    """
+    device, frames = domains.source.device, domains.source.frames_in(crop_seconds)
     source_random, target_random, crop_random, step_random = np.random.default_rng(seed).spawn(4)
-    source = source_batches(source_random, problem.train, steps, batch_size, shares).to(device)
-    target = shuffled_batches(target_random, len(problem.target), steps, batch_size).to(device)
-    labels = torch.tensor(problem.train.labels, device=device)[source]
-    views = [inputs.rows(problem.target)[target]] * objective.target_views
-    rows = torch.cat([inputs.rows(problem.train.clips)[source], *views], dim=1)
+    sides = [problem.train, problem.source] if refit else [problem.train]
+    total, views = len(sides) * steps, objective.target_views
+    source = torch.cat([source_batches(source_random, side, steps, batch_size, shares) for side in sides]).to(
+        device
+    )
+    target = shuffled_batches(target_random, len(problem.target), total, batch_size).to(device)
+    labels = torch.tensor(sides[-1].labels, device=device)[source]
+    source_rows = domains.source.rows(sides[-1].clips)[source]
+    rows = torch.cat([source_rows, domains.target.rows(problem.target)[target].repeat(1, views)], dim=1)
     positions = torch.from_numpy(crop_random.random(rows.shape, dtype=np.float32)).to(device)
     rows, positions = (replicas.share(each.T).T for each in (rows, positions))
     rates = (lr * (1 + torch.cos(math.pi * torch.arange(steps) / steps)) / 2).tolist()
     progress = torch.arange(steps, device=device) / steps
-    step_seeds = step_random.integers(2**32, size=steps).tolist()
+    step_seeds = step_random.integers(2**32, size=total).tolist()
 
-    example = inputs.cut(rows[0], positions[0], frames), labels[0], progress[0]
-    trainer = _Trainer(model, objective, example, replicas)
-    totals = trainer.totals
+    def crops_from(step: int) -> Iterator[Tensor]:
+        own = batch_size // replicas.count
+        parts = [(domains.source, slice(own)), *[(domains.target, slice(own, None))] * bool(views)]
+        cut = (inputs.cut_each(rows[step:, at], positions[step:, at], frames) for inputs, at in parts)
+        return map(torch.cat, zip(*cut, strict=True))
+
+    def add_noise(crops: Tensor) -> None:
+        """Disturb the source and the target's first view. A crop's frames move alike, or it would cancel."""
+        drawn = replicas.share(torch.randn(min(2, 1 + views) * batch_size, *crops.shape[-2:])).to(device)
+        crops[: len(drawn)].add_(drawn[:, None] if crops.ndim == 4 else drawn, alpha=noise)
+
+    trainer = _Trainer(model, objective, (next(crops_from(0)), labels[0], progress[0]), replicas)
+    totals, initial = trainer.totals, Checkpoint(_cloned(trainer.state()) if refit else {}, None)
+    held_out = _cloned(model.state_dict()) if refit else {}
     curves: Curves = {}
 
+    def state() -> dict[str, Tensor]:
+        return trainer.state() | prefixed("held_out.", held_out)
+
     def snapshot() -> Checkpoint:
-        return Checkpoint(trainer.state(), {"curves": curves, "terms": list(totals)})
+        return Checkpoint(state(), {"curves": curves, "terms": list(totals)})
 
     def restore(saved: Checkpoint) -> None:
         curves.update(saved.facts["curves"])
         totals.update({name: torch.zeros((), device=device) for name in saved.facts["terms"]})
-        saved.copy_into(trainer.state())
+        saved.copy_into(state())
 
     def add_point(step: int, since: int) -> None:
         sums = torch.stack(list(totals.values())).tolist()
         point = {name: total / (step - since) for name, total in zip(totals, sums, strict=True)}
         if not math.isfinite(point["loss"]):
             raise DivergedError(f"the loss is not finite by step {step}")
-        point["validation_ua"] = problem.validation.ua(probabilities(model, inputs, problem.validation.clips))
+        validation = problem.validation
+        point["validation_ua"] = validation.ua(probabilities(model, domains.validation, validation.clips))
         for name, value in point.items():
             curves.setdefault(name, []).append((step, value))
         for total in totals.values():
@@ -79,19 +113,29 @@ def train(
 
     intervals = np.array_split(range(steps), min(steps, CURVE_POINTS))
     start_of = {int(interval[-1]) + 1: int(interval[0]) for interval in intervals}
-    crops: Iterator[Tensor] | None = None
+    batches: Iterator[Tensor] | None = None
     on_gpu = device.type == "cuda"
     with torch.random.fork_rng(devices=[device] if on_gpu else []):
-        for step in monitor.steps(steps, [curves], snapshot, restore):
-            crops = crops or inputs.cut_each(rows[step:], positions[step:], frames)
-            # So that an objective that draws random numbers (dropout, say) repeats and resumes exactly.
+        for step in monitor.steps(total, [curves], snapshot, restore):
+            if step == steps:
+                Checkpoint(model.state_dict(), None).copy_into(held_out)
+                initial.copy_into(trainer.state())
+            batches = batches or crops_from(step)
+            # So that the noise, and an objective that draws random numbers, repeat and resume exactly.
             torch.default_generator.manual_seed(step_seeds[step])
             if on_gpu:
                 torch.cuda.manual_seed(step_seeds[step])
-            trainer.step((next(crops), labels[step], progress[step]), rates[step], weight_decay)
+            crops = next(batches)
+            if noise:
+                add_noise(crops)
+            trainer.step((crops, labels[step], progress[step % steps]), rates[step % steps], weight_decay)
             if step + 1 in start_of:
                 add_point(step + 1, start_of[step + 1])
-    return model.state_dict(), curves
+    return model.state_dict(), held_out or model.state_dict(), curves
+
+
+def _cloned(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
 @torch.no_grad()

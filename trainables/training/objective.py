@@ -24,7 +24,7 @@ class Objective(nn.Module):
     graphs: any other's `forward` is called at every step, so it may use Python values freely.
     """
 
-    target_views = 0  # How many random crops of each target clip a batch holds.
+    target_views = 0  # How many crops of each target clip a batch holds. Only the first gets `noise`.
 
     def forward(self, batch: Encoded) -> dict[str, Tensor]:
         """Return scalar terms by name. `loss` is minimised, and each term is logged as a curve."""

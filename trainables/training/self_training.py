@@ -32,26 +32,33 @@ def speaker_offsets(rows: Tensor, scores: Tensor, speakers: Tensor, how_even: fl
     A speaker's mean is their voice only if they show a mix of emotions. Where the scores differ mostly
     between speakers, it is their emotion, and removing it would leave nothing to recognise.
     """
-    named = (speakers != UNKNOWN_SPEAKER).nonzero()[:, 0]
-    speakers, scores = speakers[named], scores[named] / deviation(scores, 0)
-    if len(speakers.unique()) == len(speakers):
+    named = speakers != UNKNOWN_SPEAKER
+    ids, scores = speakers[named], scores[named] / deviation(scores, 0)
+    if len(ids.unique()) == len(ids):
         return rows[:0]
-    counts = speakers.bincount().to(rows)[:, None]
-
-    def sums(values: Tensor, places: Tensor) -> Tensor:
-        total = values.new_zeros(len(counts), values.shape[1])
-        for piece in pieces(len(named), max(total.shape)):
-            total += functional.one_hot(speakers[piece], len(counts)).to(values).T @ values[places[piece]]
-        return total
-
-    residuals = scores - (sums(scores, torch.arange(len(named), device=named.device)) / counts)[speakers]
-    within = residuals.square().sum().item() / (len(speakers) - len(counts))
+    sums, counts = _sums(scores, ids)
+    within = (scores - (sums / counts)[ids]).square().sum().item() / (len(ids) - len(counts))
     between = max(scores.var(dim=0).sum().item() - within, 0)
     # Where one class is common, a speaker's clips differ little, and the voices would seem large beside that.
     share = between / (between + within / max(how_even, LEAST_EVENNESS) + SMALLEST)
-    removed = float(np.interp(share, [VOICE_SHARE, EMOTION_SHARE], [1, 0]))
+    return speaker_means(rows, speakers, float(np.interp(share, [VOICE_SHARE, EMOTION_SHARE], [1, 0])))
+
+
+def speaker_means(rows: Tensor, speakers: Tensor, factor: float = 1.0) -> Tensor:
+    """Return each known speaker's mean times `factor`, shrunk towards zero if they have few clips."""
+    sums, counts = _sums(rows, speakers)
     trust = (counts - 1) / (counts + HALF_TRUSTED_CLIPS - 2)
-    return removed * trust * sums(rows, named) / counts
+    return factor * trust * sums / counts
+
+
+def _sums(rows: Tensor, speakers: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the sum of each known speaker's rows [speakers, features], and their number [speakers, 1]."""
+    named = (speakers != UNKNOWN_SPEAKER).nonzero()[:, 0]
+    counts = speakers[named].bincount().to(rows)[:, None]
+    total = rows.new_zeros(len(counts), rows.shape[1])
+    for piece in pieces(len(named), max(total.shape)) if len(named) else ():
+        total += functional.one_hot(speakers[named[piece]], len(counts)).to(rows).T @ rows[named[piece]]
+    return total, counts
 
 
 class SelfTraining:
