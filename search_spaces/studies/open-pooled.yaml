@@ -13,6 +13,8 @@ methods:
   linear: {}
   standardize: {}
   auto: {}
-  source: {encoder: mlp}
-  sot: {encoder: mlp, search: {trials: 30}}
+  source: {}
+  adabn: {}
+  sot: {}
+  sot-searched: {method: sot, search: {trials: 30}}
 seeds: 3

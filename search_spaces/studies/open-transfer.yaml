@@ -17,11 +17,15 @@ methods:
   standardize: {}
   coral: {}
   auto: {}
-  source: {encoder: mlp, search: {trials: 30}}
-  adabn: {encoder: mlp, search: {trials: 30}}
-  dat: {encoder: mlp, search: {trials: 30}}
-  dasl: {encoder: mlp, search: {trials: 30}}
-  sot: {encoder: mlp, search: {trials: 30}}
-  # What is left of SOT without its two losses: batch statistics that both domains share.
-  sot-batches-only: {method: sot, encoder: mlp, eta: 0, mu: 0, search: {space: source, trials: 30}}
+  source: {}
+  adabn: {}
+  dat: {}
+  dasl: {}
+  sot: {}
+  sot-no-transport: {method: sot, eta: 0}
+  sot-no-margin: {method: sot, margin: none}
+  sot-no-simsiam: {method: sot, mu: 0}
+  sot-searched: {method: sot, search: {trials: 30}}
+  # A baseline that is tuned as much.
+  adabn-searched: {method: adabn, search: {trials: 30}}
 seeds: 3

@@ -37,11 +37,11 @@ class Sot(Adapting):
     components: int = setting(64, ge=0, le=1024)
     b: float = setting(1.0, ge=0)
     scale: float = setting(5.0, ge=0)
-    eta: float = setting(10.0, ge=0)
+    eta: float = setting(25.0, ge=0)
     mu: float = setting(0.01, ge=0)
     alpha: float = setting(0.01, ge=0)
     beta: float = setting(1.0, ge=0)
-    ramp: float = setting(0.5, ge=0, le=1)  # The fraction of the steps over which `eta` rises from 0.
+    ramp: float = setting(0.3, ge=0, le=1)  # The fraction of the steps over which `eta` rises from 0.
     # What stands for a source clip in `beta`'s term. A prediction can move to meet the target's, and a label
     # cannot: with a large `eta` and `beta`, all predictions would end up alike.
     compare: Literal["labels", "predictions"] = "labels"
