@@ -288,6 +288,17 @@ def test_one_layer_is_that_layer_of_all(tmp_path, clips):
         FeatureStore(tmp_path, upstream, Frames(3))
 
 
+@pytest.mark.parametrize(
+    ("layers", "kept"), [(1, [0]), (2, [0, 1]), (7, [2, 3, 4]), (13, [4, 6, 8]), (25, [8, 12, 16])]
+)
+def test_the_middle_layers_lie_at_a_third_half_and_two_thirds_of_the_depth(layers, kept):
+    states = torch.randn(10, layers, 6)
+    frames = Frames("middle").reduce(states)
+    assert torch.equal(frames, Frames("all").reduce(states)[:, kept])
+    upstream = replace(resolve("fbank"), layers=layers, width=6, frames_per_second=5)
+    assert Frames("middle").size(upstream, seconds=2) == frames.nbytes
+
+
 def test_writers_share_a_cache_and_a_torn_shard_holds_nothing(tmp_path):
     features = FeatureStore(tmp_path, resolve("fbank"), Means())
     with ThreadPoolExecutor(4) as threads:

@@ -7,6 +7,7 @@ from scipy.special import entr, expit, log_softmax, softmax
 from torch.nn import functional
 
 from tests.helpers.support import finish, synthetic
+from tests.trainables.test_runs import paper
 from trainables.methods import Adabn, Dasl, Dat, Source
 from trainables.metrics import unweighted_accuracy
 from trainables.runs import Run
@@ -51,9 +52,9 @@ def test_dasl_has_the_loss_that_the_docs_give():
 def test_adabn_is_the_source_model_with_the_targets_statistics(tmp_path, encoder, device):
     small = {"encoder": encoder, "channels": 16, "embedding": 8, "lr": 0.01, "crop_seconds": 1}
     small["steps"] = 20 if encoder == "ecapa" else 60
-    features, [(problem, truth), _] = synthetic(tmp_path, Source().feature_kind, shift=6)
+    features, [(problem, truth), _] = synthetic(tmp_path, paper(Source).feature_kind, shift=6)
     before, after = (
-        finish(Run(kind(**small), features, problem, 0), tmp_path, device).probabilities
+        finish(Run(paper(kind, **small), features, problem, 0), tmp_path, device).probabilities
         for kind in (Source, Adabn)
     )
     assert np.array_equal(before["validation"], after["validation"])

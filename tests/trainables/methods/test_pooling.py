@@ -11,6 +11,7 @@ import grid
 from grid.config.loading import load_study
 from grid.planning.plan import make_plan
 from tests.helpers.support import finish, predictions, synthetic
+from tests.trainables import test_runs
 from trainables.errors import InputError
 from trainables.features.cache import FeatureStore, Frames, Means
 from trainables.methods import METHODS, Source
@@ -66,12 +67,15 @@ def test_the_ridge_weighs_each_class_and_each_corpus_in_it_the_same():
     np.testing.assert_allclose(weight, expected.coef_.T, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_moving_two_sources_apart_changes_no_methods_predictions(tmp_path, name):
-    small = {"encoder": "mlp", "channels": 8, "embedding": 4, "steps": 5}
-    method = METHODS[name](
-        **small if issubclass(METHODS[name], Source) else {"steps": 5} if name == "probe" else {}
-    )
+SMALL = {"channels": 8, "embedding": 4, "steps": 3, "batch_size": 16}
+BRIEF = {
+    name: kind(**SMALL if issubclass(kind, Source) else {"steps": 5} if name == "probe" else {})
+    for name, kind in METHODS.items()
+} | {name: test_runs.METHODS[name].shortened(0.1) for name in ("sot-crops", "sot-paper")}
+
+
+@pytest.mark.parametrize("method", BRIEF.values(), ids=BRIEF)
+def test_moving_two_sources_apart_changes_no_methods_predictions(tmp_path, method):
     features, [(problem, _), _] = synthetic(tmp_path / "together", method.feature_kind)
     train, validation = (
         replace(side, corpora=tuple(int(clip) % 2 for clip in side.clips))

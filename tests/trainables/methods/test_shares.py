@@ -115,12 +115,21 @@ def test_source_batches_have_the_shares_and_weigh_corpora_alike():
 def test_shares_change_only_the_runs_that_read_them(study, tmp_path, in_process):
     small = {"encoder": "mlp", "channels": 8, "embedding": 4, "steps": 2}
     study |= {"seeds": 1, "methods": dict.fromkeys(["source", "dat", "dasl", "sot"], small)}
-    study["methods"] |= {"coral": {}, "auto": {}, "paper": small | {"method": "sot", "use_shares": False}}
+    study["methods"] |= {"coral": {}, "auto": {}, "unshared": small | {"method": "sot", "use_shares": False}}
+    study["methods"] |= {
+        f"paper-{name}": small | {"method": name, "recipe": "paper"} for name in ("dat", "sot")
+    }
     before, after = (
         grid.run(study, tmp_path, tasks=["across"], overrides=[f"tasks.across.shares={shares}"])
         for shares in ("null", "{neutral: 0.7}")
     )
-    assert set(after["method"][before["run_id"] != after["run_id"]]) == {"auto", "sot"}
+    assert set(after["method"][before["run_id"] != after["run_id"]]) == {
+        "auto",
+        "dat",
+        "dasl",
+        "sot",
+        "paper-sot",
+    }
 
 
 def test_with_known_shares_agreement_does_not_reward_carving_up_the_common_class():

@@ -11,6 +11,7 @@ from scipy.optimize import approx_fprime, linear_sum_assignment
 from scipy.spatial.distance import cdist, cosine
 from scipy.special import expit, log_softmax, softmax
 
+from tests.trainables.test_runs import paper
 from trainables.errors import DivergedError
 from trainables.methods import Sot
 from trainables.methods.sot import exact_plan
@@ -18,10 +19,13 @@ from trainables.training.graphs import on_host
 from trainables.training.objective import Encoded
 
 CLIPS, WIDTH, CLASSES = 5, 6, 3
-SOT = Sot(embedding=WIDTH, alpha=0.3, beta=0.5, b=1.1, scale=4, eta=0.7, mu=0.4)
+SOT = paper(Sot, embedding=WIDTH, alpha=0.3, beta=0.5, b=1.1, scale=4, eta=0.7, mu=0.4)
+NOISY = replace(SOT, noise=1.0, compare="labels")
+VALUES = torch.tensor(np.random.default_rng(0).normal(size=(3, CLIPS, WIDTH + CLASSES)))
+LABELS = [0, 1, 2, 0, 1]
 
 
-def terms_of(sot, values, labels):
+def terms_of(sot, values, labels, progress=1.0):
     """Values are [view, clip, embedding then logits]."""
     torch.manual_seed(0)
     objective = sot.objective(CLASSES).double()
@@ -29,19 +33,25 @@ def terms_of(sot, values, labels):
         values[..., : sot.embedding].unbind(),
         values[..., sot.embedding :].unbind(),
         torch.tensor(labels),
-        torch.ones(()),
+        torch.tensor(progress, dtype=torch.float64),
     )
     return objective(batch), objective
 
 
-def paper_loss(sot, values, held, labels, predictor):
-    """Eq. 3 to 10 in NumPy, the plan by trying every pairing. What has no gradient comes from `held`."""
+def reference_loss(sot, values, held, labels, predictor):
+    """Eq. 3 to 10 in NumPy, the plan by trying every pairing. What has no gradient comes from `held`.
 
-    def cost(values):
-        (source, target, _), probabilities = values[..., :WIDTH], softmax(values[..., WIDTH:], axis=2)
-        return sot.alpha * cdist(source, target) + sot.beta * cdist(probabilities[0], probabilities[1])
+    With noise, the clean second view gives the plan and the margin's weights, and the first the distances.
+    """
 
-    fixed, rows = cost(held), range(CLIPS)
+    def cost(values, view=1):
+        embeddings, probabilities = values[..., :WIDTH], softmax(values[..., WIDTH:], axis=2)
+        source = np.eye(CLASSES)[labels] if sot.compare == "labels" else probabilities[0]
+        return sot.alpha * cdist(embeddings[0], embeddings[view]) + sot.beta * cdist(
+            source, probabilities[view]
+        )
+
+    fixed, rows = cost(held, view=2 if sot.noise else 1), range(CLIPS)
     weights = {
         "soft": expit(-sot.scale * (fixed - sot.b)),
         "hard": fixed <= sot.b,
@@ -60,10 +70,19 @@ def paper_loss(sot, values, held, labels, predictor):
     return cross_entropy + sot.eta * transport + sot.mu * simsiam
 
 
-@pytest.mark.parametrize("changes", [{}, {"margin": "hard"}, {"margin": "none"}, {"plan": "weighted"}])
-@pytest.mark.parametrize("seed", range(3))
-def test_the_loss_and_its_gradient_follow_the_paper(changes, seed):
-    sot, random = replace(SOT, **changes), np.random.default_rng(seed)
+@pytest.mark.parametrize(
+    "changes", [{}, {"margin": "hard"}, {"margin": "none"}, {"plan": "weighted"}], ids=str
+)
+@pytest.mark.parametrize(
+    ("sot", "seed"),
+    [
+        *((sot, seed) for sot in (SOT, NOISY) for seed in range(3)),
+        (replace(SOT, noise=1.0), 0),
+        (replace(SOT, compare="labels"), 0),
+    ],
+)
+def test_the_loss_and_its_gradient_follow_the_equations(sot, seed, changes):
+    sot, random = replace(sot, **changes), np.random.default_rng(seed)
     values, labels = random.normal(size=(3, CLIPS, WIDTH + CLASSES)), random.integers(CLASSES, size=CLIPS)
     tensor = torch.tensor(values, requires_grad=True)
     terms, objective = terms_of(sot, tensor, labels)
@@ -71,7 +90,7 @@ def test_the_loss_and_its_gradient_follow_the_paper(changes, seed):
 
     def expected(flat):
         predictor = [weight.detach().numpy() for weight in objective.parameters()]
-        return paper_loss(sot, flat.reshape(values.shape), values, labels, predictor)
+        return reference_loss(sot, flat.reshape(values.shape), values, labels, predictor)
 
     assert terms["loss"].item() == pytest.approx(expected(values), abs=1e-10)
     np.testing.assert_allclose(
@@ -83,7 +102,7 @@ def test_a_case_worked_by_hand():
     # The pairs are (0,0)-(3,4) and (100,0)-(100,10): costs 0.5 and 1, so weights σ(2.5) = 0.924142 and 0.5.
     embeddings = [[[0, 0], [100, 0]], [[100, 10], [3, 4]], [[1, 0], [0, 1]]]
     values = torch.cat([torch.tensor(embeddings).double(), torch.zeros(3, 2, 2)], dim=2).requires_grad_()
-    terms, _ = terms_of(Sot(embedding=2), values, [0, 1])
+    terms, _ = terms_of(paper(Sot, embedding=2), values, [0, 1])
     terms["transport"].backward()
     assert terms["transport"].item() == pytest.approx((0.5 * 0.924142 + 0.5) / 2)
     assert terms["matched_weight"].item() == pytest.approx((0.924142 + 0.5) / 2)
@@ -92,18 +111,22 @@ def test_a_case_worked_by_hand():
     assert values.grad.isfinite().all()  # The predictions are equal, where a distance has no derivative.
 
 
-def test_the_redundant_direction_changes_nothing():
-    values, labels = (
-        torch.tensor(np.random.default_rng(0).normal(size=(3, CLIPS, WIDTH + CLASSES))),
-        [0, 1, 2, 0, 1],
-    )
+@pytest.mark.parametrize(
+    ("ramp", "progress", "share"), [(0, 0, 1), (0.4, 0, 0), (0.4, 0.2, 0.25), (0.4, 0.4, 1), (0.4, 0.9, 1)]
+)
+def test_the_ramp_raises_the_transport_alone_as_a_square(ramp, progress, share):
+    full, ramped = (terms_of(replace(NOISY, ramp=each), VALUES, LABELS, progress)[0] for each in (0, ramp))
+    assert ramped["transport"] == full["transport"] > 0.01
+    torch.testing.assert_close(full["loss"] - ramped["loss"], (1 - share) * NOISY.eta * full["transport"])
+
+
+@pytest.mark.parametrize("sot", [SOT, NOISY], ids=["paper", "noisy"])
+def test_the_redundant_direction_changes_nothing(sot):
     scaled = replace(
-        SOT, alpha=SOT.alpha * 4, beta=SOT.beta * 4, b=SOT.b * 4, scale=SOT.scale / 4, eta=SOT.eta / 4
+        sot, alpha=sot.alpha * 4, beta=sot.beta * 4, b=sot.b * 4, scale=sot.scale / 4, eta=sot.eta / 4
     )
-    torch.testing.assert_close(
-        terms_of(scaled, values, labels)[0]["loss"], terms_of(SOT, values, labels)[0]["loss"]
-    )
-    assert scaled.derived() == pytest.approx(SOT.derived())
+    torch.testing.assert_close(*(terms_of(each, VALUES, LABELS)[0]["loss"] for each in (scaled, sot)))
+    assert scaled.derived() == pytest.approx(sot.derived())
 
 
 @given(st.integers(0, 10**6), st.integers(2, 24), st.sampled_from([1e-3, 1, 100, 1e4]))

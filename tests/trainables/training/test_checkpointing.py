@@ -11,7 +11,7 @@ import torch
 from grid.execution.worker import Worker
 from grid.storage.folder import StudyFolder
 from tests.helpers.support import finish, synthetic
-from tests.trainables.test_runs import METHODS
+from tests.trainables.test_runs import METHODS, with_speakers
 from trainables.errors import InputError
 from trainables.results import ResultStore
 from trainables.runs import Run, execute
@@ -35,18 +35,20 @@ def interrupt(runs, store, path, device, saves):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["probe", "sot-mlp", "sot-ecapa", "dasl"])
+@pytest.mark.parametrize("name", ["probe", "sot", "sot-mlp", "sot-crops", "sot-ecapa", "sot-paper", "dasl"])
 def test_a_run_goes_on_from_its_checkpoint_as_if_undisturbed(tmp_path, name, device, monkeypatch):
     stacked = name == "probe"
-    method = replace(METHODS[name], **{"steps": 170, "validate_every": 40} if stacked else {"steps": 14})
+    method = replace(METHODS[name], **{"steps": 170, "validate_every": 40} if stacked else {"steps": 11})
     features, problems = synthetic(tmp_path, method.feature_kind, clips=48)
-    runs = [Run(method, features, problem, seed=3) for problem, _ in problems[: 1 + stacked]]
+    runs = [Run(method, features, with_speakers(problem), seed=3) for problem, _ in problems[: 1 + stacked]]
     store, path, shares = ResultStore(tmp_path / "resumed"), tmp_path / "checkpoint", []
-    for saves in (1, 1) if stacked else (3, 2):
+    # A refitted run stops twice in its first pass, between the passes, and in the second.
+    stops = (1, 1) if stacked else (3, 2, 6, 4) if method.refits else (3, 2)
+    for saves in stops:
         interrupt(runs, store, path, device, saves)
     monkeypatch.setattr(monitor, "REPORT_SECONDS", -1)
     execute(runs, store, device, Monitor(lambda share, _: shares.append(share), path))
-    assert shares[0] == (150 / 170 if stacked else 6 / 14)
+    assert shares[0] == (150 / 170 if stacked else (sum(stops) + 1) / (11 * (1 + method.refits)))
     for run in runs:
         undisturbed, resumed = finish(run, tmp_path, device), store.load(run.id)
         assert resumed.curves == undisturbed.curves
@@ -56,7 +58,7 @@ def test_a_run_goes_on_from_its_checkpoint_as_if_undisturbed(tmp_path, name, dev
 
 @pytest.fixture
 def run(tmp_path):
-    method = replace(METHODS["source"], steps=12)
+    method = replace(METHODS["source"], steps=6)
     features, [(problem, _), _] = synthetic(tmp_path / "cache", method.feature_kind)
     return Run(method, features, problem, 0)
 

@@ -11,6 +11,7 @@ from tests.helpers.support import finish, synthetic
 from tests.trainables.test_runs import METHODS, SMALL
 from trainables.errors import DivergedError
 from trainables.methods import Source, sot
+from trainables.models.classifier import Classifier
 from trainables.results import ResultStore
 from trainables.runs import Run, execute
 from trainables.training import graphs
@@ -60,7 +61,7 @@ def test_a_warm_worker_does_not_hoard_gpu_memory(tmp_path, device):
 
 @pytest.mark.parametrize("step", [1, graphs.WARM_UP_STEPS + 1, 6], ids=["warm-up", "capture", "replay"])
 def test_a_trial_that_diverges_leaves_nothing_to_the_next(tmp_path, step, device, monkeypatch):
-    run, calls, solve = small_run(replace(METHODS["sot-mlp"], steps=8), tmp_path), [], sot.exact_plan
+    run, calls, solve = small_run(replace(METHODS["sot"], steps=8), tmp_path), [], sot.exact_plan
     expected = eagerly(run, tmp_path, device, monkeypatch)
 
     def failing_once(cost):
@@ -104,7 +105,7 @@ class PythonObjective(Objective):
 
 def test_a_users_objective_sees_its_python_values_at_every_step_of_every_trial(tmp_path, device):
     for weight in (2, 3):
-        method = PlugIn(encoder="mlp", weight=weight, **SMALL | {"steps": 8})
+        method = PlugIn(weight=weight, **SMALL | {"steps": 8})
         curves, _ = outcome(small_run(method, tmp_path), tmp_path, device)
         values = {name: [value for _, value in points] for name, points in curves.items()}
         assert values["weight"] == [weight] * 8 and values["first"] == [0] * 8
@@ -113,7 +114,7 @@ def test_a_users_objective_sees_its_python_values_at_every_step_of_every_trial(t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["sot-mlp", "sot-ecapa", "dasl", "source"])
+@pytest.mark.parametrize("name", ["sot", "sot-paper", "sot-ecapa", "dasl", "source"])
 def test_a_users_objective_trains_as_the_same_built_in_one_does(tmp_path, name, device, monkeypatch):
     run = small_run(replace(METHODS[name], steps=7), tmp_path)
     built_in = outcome(run, tmp_path, device)
@@ -121,22 +122,47 @@ def test_a_users_objective_trains_as_the_same_built_in_one_does(tmp_path, name, 
     np.testing.assert_equal(outcome(run, tmp_path, device), built_in)
 
 
-def test_an_objective_with_dropout_repeats_and_resumes_exactly(tmp_path, device, monkeypatch):
+@pytest.mark.parametrize("stop", [6, 11], ids=["first pass", "refit"])
+def test_an_objective_with_dropout_repeats_and_resumes_exactly(tmp_path, stop, device, monkeypatch):
     def forward(self, batch):
         logits = torch.nn.functional.dropout(batch.logits[0])
         return {"loss": torch.nn.functional.cross_entropy(logits, batch.labels)}
 
     monkeypatch.setattr(PythonObjective, "forward", forward)
-    run = small_run(PlugIn(encoder="mlp", **SMALL | {"steps": 12}), tmp_path)
+    run = small_run(PlugIn(**SMALL | {"steps": 8}), tmp_path)
     expected = outcome(run, tmp_path, device)
 
-    store, path, saves = ResultStore(tmp_path / "resumed"), tmp_path / "checkpoint", iter(range(5, -1, -1))
+    store, path, saves = ResultStore(tmp_path / "resumed"), tmp_path / "checkpoint", reversed(range(stop))
     with pytest.raises(ZeroDivisionError):
         execute(
             [run], store, device, Monitor(path=path, checkpoint_seconds=0, on_saved=lambda: 1 / next(saves))
         )
     execute([run], store, device, Monitor(path=path))
     np.testing.assert_equal((store.load(run.id).curves, store.load(run.id).probabilities), expected)
+
+
+@pytest.mark.parametrize("name", ["sot", "sot-crops", "sot-ecapa"])
+def test_noise_reaches_the_source_and_the_first_view_and_moves_a_crops_frames_alike(
+    tmp_path, name, monkeypatch
+):
+    seen, encode = [], Classifier.encode
+
+    def watched(model, crops, lengths=None):
+        seen.extend([crops.clone()] * model.training)
+        return encode(model, crops, lengths)
+
+    monkeypatch.setattr(Classifier, "encode", watched)
+    for noise in (0, 0.5):
+        method = replace(METHODS[name], steps=2, refit=False, noise=noise)
+        outcome(small_run(method, tmp_path), tmp_path, torch.device("cpu"))
+    # [steps, source and views, clips, frames, features]
+    clean, noisy = torch.stack(seen).view(2, 2, 3, method.batch_size, -1, seen[0].shape[-1])
+    added = noisy - clean
+    assert not added[:, 2].any()
+    torch.testing.assert_close(added, added[..., :1, :].expand_as(added), atol=1e-5, rtol=0)
+    draws = added[:, :2, :, 0].flatten(0, 1).flatten(1).numpy()
+    np.testing.assert_allclose(draws.std(axis=1), 0.5, atol=0.1)
+    np.testing.assert_allclose(np.corrcoef(draws), np.eye(4), atol=0.3)
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ import torch
 from torch import distributed, multiprocessing
 
 from tests.helpers.support import finish, synthetic
+from tests.trainables.test_runs import paper, with_speakers
 from trainables.methods import Probe, Sot
 from trainables.models.classifier import Classifier
 from trainables.models.ecapa import Ecapa
@@ -19,7 +20,9 @@ from trainables.training.objective import Encoded
 from trainables.training.replicas import Replicas
 
 CPU = torch.device("cpu")
-SOT = Sot(encoder="mlp", channels=16, embedding=8, steps=12, batch_size=6, alpha=0.3, beta=0.5, lr=0.01)
+SMALL = {"encoder": "mlp", "channels": 16, "embedding": 8, "steps": 12, "batch_size": 6, "lr": 0.01}
+SOT = paper(Sot, alpha=0.3, beta=0.5, **SMALL)
+NOISY = Sot(noise=1.0, refit=True, **SMALL | {"steps": 6})
 
 
 def terms_of(embeddings, logits):
@@ -50,19 +53,20 @@ def ecapa_step(replicas):
     return {"loss": loss.detach(), **gradients, **dict(model.named_buffers())}
 
 
-def replica(rank, folder, run):
+def replica(rank, folder, runs):
     torch.set_num_threads(1)
     address, timeout = f"file://{folder}/group", timedelta(minutes=3)
     distributed.init_process_group("gloo", address, timeout, world_size=2, rank=rank)
     try:
         torch.save([transport(Replicas(2)), ecapa_step(Replicas(2))], folder / f"{rank}.pt")
-        finish(run, folder / f"rank-{rank}", CPU)
+        for run in runs:
+            finish(run, folder / f"rank-{rank}", CPU)
     finally:
         distributed.destroy_process_group()
 
 
-def second_process(_, folder, run):
-    replica(1, folder, run)
+def second_process(_, folder, runs):
+    replica(1, folder, runs)
     # A fresh process is costly, so this one also shows what training imports.
     for method in Probe(steps=5), Sot(encoder="mlp", steps=5, adabn=True):
         features, [(problem, _), _] = synthetic(folder, method.feature_kind, clips=36)
@@ -72,16 +76,18 @@ def second_process(_, folder, run):
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
-    """The folder and the run of two replicas, of which this process was the first."""
+    """The folder and the runs of two replicas, of which this process was the first."""
     folder = tmp_path_factory.mktemp("replicas")
-    features, [(problem, _), _] = synthetic(folder / "cache", SOT.feature_kind, shift=1)
-    run = Run(replace(SOT, replicas=2), features, problem, 0)
+    runs = []
+    for method in SOT, NOISY, replace(NOISY, crop_seconds=1):
+        features, [(problem, _), _] = synthetic(folder / "cache", method.feature_kind, shift=1)
+        runs.append(Run(replace(method, replicas=2), features, with_speakers(problem), 0))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        second = multiprocessing.spawn(second_process, (folder, run), join=False, daemon=True)
-        replica(0, folder, run)
+        second = multiprocessing.spawn(second_process, (folder, runs), join=False, daemon=True)
+        replica(0, folder, runs)
         second.join()
-    return folder, run
+    return folder, runs
 
 
 @pytest.mark.slow
@@ -92,7 +98,7 @@ def test_training_does_not_import_the_compiler(pair):
 
 @pytest.mark.slow
 def test_two_replicas_compute_what_one_process_does(pair):
-    folder, run = pair
+    folder, runs = pair
     alone = transport(Replicas(1))
     assert alone["loss"] > 0.05 and alone["gradient"][:12].norm(dim=1).min() > 0
     for rank in range(2):
@@ -100,10 +106,11 @@ def test_two_replicas_compute_what_one_process_does(pair):
         torch.testing.assert_close(on_embeddings, alone, rtol=0, atol=0)
         torch.testing.assert_close(through_ecapa, ecapa_step(Replicas(1)), rtol=1e-3, atol=1e-4)
 
-    together = ResultStore(folder / "rank-0").load(run.id)
-    single = finish(replace(run, method=SOT), folder, CPU)
-    np.testing.assert_allclose(together.curves["transport"], single.curves["transport"], atol=1e-4)
-    np.testing.assert_allclose(together.probabilities["target"], single.probabilities["target"], atol=0.01)
+    for run in runs:
+        together = ResultStore(folder / "rank-0").load(run.id)
+        single = finish(replace(run, method=run.method.alone()), folder, CPU)
+        np.testing.assert_allclose(together.curves["transport"], single.curves["transport"], atol=1e-4)
+        torch.testing.assert_close(together.probabilities, single.probabilities, atol=0.01, rtol=0)
     assert not (folder / "rank-1").exists()
 
 

@@ -7,13 +7,17 @@ import pytest
 import torch
 
 from tests.helpers.support import finish, synthetic
-from tests.trainables.test_runs import CLOSED_FORM, METHODS
+from tests.trainables.test_runs import CLOSED_FORM, METHODS, with_speakers
 from trainables import runs
 from trainables.results import ResultStore
 from trainables.runs import Run
 from trainables.training import inputs, memory
 
-BRIEF = {name: replace(METHODS[name], steps=5) for name in ("probe", "sot-mlp", "adabn-ecapa")}
+BRIEF = {
+    name: replace(METHODS[name], steps=3)
+    for name in ("probe", "source", "sot", "sot-mlp", "sot-crops", "sot-ecapa", "sot-paper", "adabn-ecapa")
+}
+IN_PIECES = CLOSED_FORM | {name: replace(BRIEF[name], lr=1e-6) for name in ("sot", "sot-crops")}
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +32,7 @@ def test_features_that_are_not_held_give_the_same_run(tmp_path, method, device, 
     if method.name in CLOSED_FORM and device.type == "cuda":
         pytest.skip("it moves to the CPU")
     features, [(problem, _), _] = synthetic(tmp_path, method.feature_kind, clips=42)
-    run, outcomes = Run(method, features, problem, 0), []
+    run, outcomes = Run(method, features, with_speakers(problem), 0), []
     for held in (True, False):
         runs._on_device.cache_clear()
         monkeypatch.setattr(inputs, "can_hold", lambda *_, held=held: held)
@@ -40,9 +44,10 @@ def test_features_that_are_not_held_give_the_same_run(tmp_path, method, device, 
 
 
 @pytest.mark.parametrize("width", [4, 24], ids=["more clips than features", "fewer"])
-@pytest.mark.parametrize("method", CLOSED_FORM.values(), ids=CLOSED_FORM)
+@pytest.mark.parametrize("method", IN_PIECES.values(), ids=IN_PIECES)
 def test_algebra_in_pieces_and_in_files_is_that_in_memory(tmp_path, method, width, monkeypatch):
     features, [(problem, _), _] = synthetic(tmp_path, method.feature_kind, shift=1, clips=60, width=width)
+    problem = with_speakers(problem)
     speakers = tuple(n // 3 % 4 - 1 for n in range(len(problem.target)))
     run, cpu = Run(method, features, replace(problem, target_speakers=speakers), 0), torch.device("cpu")
     whole = finish(run, tmp_path, cpu).probabilities
