@@ -188,6 +188,7 @@ class FromFrames(Crops):
 
     def transformed(self, clips: Sequence[str], transform: Transform, speakers: Sequence[int] = ()) -> Crops:
         rows, view = self.rows(clips), copy(self)
+        view.memo = {}  # Ours may come to hold the view, and the cycle would keep the frames in memory.
         speaker_of = torch.full_like(self.lengths, UNKNOWN_SPEAKER)
         view._transform = (
             transform,
