@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -32,6 +32,9 @@ class Means:
     """A time-mean per layer: float32 [layers, width]."""
 
     name = "means"
+
+    # Those that a method will pick, for the store to check. All are stored, so it tells no stores apart.
+    layers: Literal["mean", "middle", "all"] | int = field(default="all", compare=False)
 
     def reduce(self, states: Tensor) -> Tensor:
         return states.mean(dim=0)
@@ -114,7 +117,7 @@ class FeatureStore:
                 "the method trains on frames, and `embeddings` hold one vector per clip; "
                 "use a method on time-means, such as `linear`, `auto` or `probe`"
             )
-        layer = self.kind.layers if isinstance(self.kind, Frames) else None
+        layer = self.kind.layers
         if isinstance(layer, int) and not 0 <= layer < self.upstream.layers:
             raise InputError(f"there is no layer {layer}: the layers are 0 to {self.upstream.layers - 1}")
 

@@ -113,7 +113,7 @@ class Source(Method):
 
     @property
     def feature_kind(self) -> FeatureKind:
-        return Means() if self.inputs is ClipMeans else self._frames
+        return Means(self._frames.layers) if self.inputs is ClipMeans else self._frames
 
     @property
     def inputs(self) -> type[Crops]:
