@@ -98,7 +98,7 @@ def execute(
 
 def _views(run: Run, fitted: Fitted, weights: Weights, inputs: Inputs) -> dict[str, np.ndarray]:
     """Return the arrays that the report draws for a final run. They need no target label."""
-    method, problem = run.method, run.problem
+    method, problem = run.method, replace(run.problem, unseen=())  # As it was fitted, and prepared.
     views = method.views(fitted.weights, inputs, problem)
     if not run.draws_map:
         return views
