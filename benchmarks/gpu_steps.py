@@ -5,8 +5,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -46,7 +47,10 @@ def milliseconds(method: Method, models: int, root: Path, device: torch.device, 
         return Labelled(tuple(some), tuple(n % CLASSES for n in range(len(some))))
 
     problem = Problem(CLASSES, labelled(clips[:60]), labelled(clips[60:80]), clips[80:])
-    inputs, seconds = method.inputs(features, clips, device), []
+    inputs: Any = method.inputs(features, clips, device)
+    seconds = []
+    if isinstance(method, Sot):  # Or only the first fit would pay for normalising the inputs.
+        method.prepared(inputs, problem)
     for _ in range(repeats):
         torch.cuda.synchronize()
         started = time.perf_counter()
@@ -60,12 +64,14 @@ def main() -> None:
     if not devices.usable_gpus():
         sys.exit("PyTorch can use no GPU here")
     device, warm_up = devices.prepare("cuda", threads=1), graphs.WARM_UP_STEPS
+    paper = Sot(**Sot.recipes["paper"] | {"steps": STEPS})
     rows = {
         "`probe`": (Probe(steps=STEPS), 1),
         "`probe`, 128 stacked": (Probe(steps=STEPS), 128),
-        "`sot`, `mlp`": (Sot(encoder="mlp", steps=STEPS), 1),
-        "The same as a plug-in": (PlugInSot(encoder="mlp", steps=STEPS), 1),
-        "`sot`, `ecapa`": (Sot(steps=STEPS), 1),
+        "`sot`": (Sot(steps=STEPS, refit=False), 1),
+        "The same as a plug-in": (PlugInSot(steps=STEPS, refit=False), 1),
+        "`sot`, `recipe: paper`, `mlp`": (replace(paper, encoder="mlp"), 1),
+        "`sot`, `recipe: paper`, `ecapa`": (paper, 1),
     }
     print(f"{devices.hardware(device)}, PyTorch {torch.__version__}\n")
     print("| Milliseconds per model and step | With CUDA graphs | Without |\n|---|---|---|")

@@ -23,7 +23,8 @@ from trainables.upstreams.registry import Upstream
 
 METHODS: dict[str, Method] = {
     "probe": Probe(steps=1000),
-    "sot": Sot(encoder="mlp"),
+    "sot": Sot(),
+    "sot-paper": Sot(**Sot.recipes["paper"] | {"encoder": "mlp"}),  # On frames.
     "linear": Linear(),
     "coral": Coral(),
     "auto": Auto(),
@@ -45,8 +46,8 @@ def invent(features: FeatureStore, clips: int) -> Problem:
         features.add({names[n]: tensor for n, tensor in zip(numbers, shard, strict=True)})
     labels, held, tested = tuple(n % CLASSES for n in range(clips)), clips * 3 // 5, clips * 3 // 4
     train, validation = (Labelled(names[part], labels[part]) for part in (slice(held), slice(held, tested)))
-    speakers = tuple(n // SPEAKER_CLIPS for n in range(clips - tested))
-    return Problem(CLASSES, train, validation, names[tested:], speakers)
+    source, target = (tuple(n // SPEAKER_CLIPS for n in range(size)) for size in (tested, clips - tested))
+    return Problem(CLASSES, train, validation, names[tested:], target, source_speakers=source)
 
 
 def anonymous_bytes() -> int:

@@ -26,7 +26,7 @@ from trainables.problem import Labelled, Problem
 from trainables.training.monitor import Monitor
 
 SECONDS = (10, 25, 60)
-METHODS = {"linear": {}, "probe": {"steps": 2000}, "source": {"encoder": "mlp"}}
+METHODS = {"linear": {}, "probe": {"steps": 2000}, "source": {"recipe": "paper", "encoder": "mlp"}}
 CPU = torch.device("cpu")
 
 

@@ -1,4 +1,4 @@
-"""SOT as a competent user would write it: eager PyTorch, POT, and frames held on the device."""
+"""The paper's SOT as a competent user would write it: eager PyTorch, POT, and frames held on the device."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +34,8 @@ class EagerSot(nn.Module):
         self, sot: Sot, frames: Mapping[str, Tensor], rate: float, problem: Problem, seed: int
     ) -> None:
         super().__init__()
+        if sot.crop_seconds is None or any(getattr(sot, name) != off for name, off in Sot.unhashed.items()):
+            raise ValueError("the baseline implements only `recipe: paper`")
         torch.manual_seed(seed)
         self.sot, self.frames, self.problem, self.random = sot, frames, problem, random.Random(seed)
         self.crop_frames = max(1, round(sot.crop_seconds * rate))

@@ -12,7 +12,7 @@ from grid.cli.demo import write_corpus
 
 RUNS = 1000
 # An encoder, as its runs are not stacked: each is a job of its own.
-METHOD = {"encoder": "mlp", "channels": 4, "embedding": 2, "steps": 1}
+METHOD = {"encoder": "mlp", "channels": 4, "embedding": 2, "steps": 1, "refit": False}
 SEARCH = {"trials": 50, "prune": False, "select": "validation"}
 STUDIES: dict[str, dict[str, Any]] = {
     "final runs": {"methods": {"source": METHOD}, "seeds": RUNS},

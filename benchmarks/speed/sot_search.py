@@ -1,4 +1,4 @@
-"""A SOT search with `encoder: mlp`, and its winner's final runs."""
+"""A SOT search with `recipe: paper` and `encoder: mlp`, and its winner's final runs."""
 
 import json
 import tempfile
@@ -28,7 +28,8 @@ TRIALS, SAMPLED_TRIALS, SEEDS = 100, 25, 3
 
 
 def measure(device: torch.device) -> list[Measurement]:
-    searched = study(TRANSFER, {"method": "sot", "encoder": "mlp", "search": {"trials": TRIALS}}, seeds=SEEDS)
+    method = {"method": "sot", "recipe": "paper", "encoder": "mlp", "search": {"trials": TRIALS}}
+    searched = study(TRANSFER, method, seeds=SEEDS)
     plan, on_cpu = cached_plan(searched, device), device.type == "cpu"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -41,8 +42,8 @@ def measure(device: torch.device) -> list[Measurement]:
         baseline_seconds=baseline_seconds,
         target="5×" if on_cpu else "20×",
         accuracy=f"{accuracy:.1f}, {baseline_accuracy:.1f} UA",
-        sample=f"whisper-base, RAVDESS → EmoDB, features cached, then the winner with {SEEDS} seeds. Both "
-        "sides have one space and criterion; only sergrid prunes. The baseline runs "
+        sample="`recipe: paper` on whisper-base, RAVDESS → EmoDB, features cached, then the winner with "
+        f"{SEEDS} seeds. Both sides have one space and criterion; only sergrid prunes. The baseline runs "
         f"{SAMPLED_TRIALS} trials: their time is scaled, and its accuracy is their winner's.",
     )
     return [row]

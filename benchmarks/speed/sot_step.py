@@ -1,4 +1,4 @@
-"""The SOT step with ECAPA-512, on cached frames."""
+"""The SOT step of `recipe: paper`, with ECAPA-512 on cached frames."""
 
 import time
 from collections.abc import Sequence
@@ -89,7 +89,9 @@ def _accuracy(system: SystemOnFold, *sides: list[Timed]) -> str:
 
 def measure(device: torch.device) -> list[Measurement]:
     steps, on_cpu = STEPS[device.type], device.type == "cpu"
-    [system] = cached_plan(study(TRANSFER, {"method": "sot", "steps": steps}), device).systems
+    [system] = cached_plan(
+        study(TRANSFER, {"method": "sot", "recipe": "paper", "steps": steps}), device
+    ).systems
     runs = [system.run(seed) for seed in range(CORES if on_cpu else GPU_SEEDS)]
     with workers(device) as each:
         ours = list(each(partial(_ours, device=device), runs))
