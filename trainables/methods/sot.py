@@ -35,6 +35,8 @@ class Sot(Adapting):
     }
 
     components: int = setting(64, ge=0, le=1024)
+    noise: float = setting(1.0, ge=0)
+    lr: float = setting(1e-2, gt=0)
     b: float = setting(1.0, ge=0)
     scale: float = setting(5.0, ge=0)
     eta: float = setting(25.0, ge=0)

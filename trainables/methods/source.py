@@ -95,7 +95,7 @@ class Source(Method):
 
     @property
     def standardises_target(self) -> bool:
-        return self.adabn or self.normalize in ("domains", "speakers")
+        return self.adabn or self._by_domain
 
     @property
     def refits(self) -> bool:
@@ -127,11 +127,15 @@ class Source(Method):
     @property
     def follows_shares(self) -> bool:
         """Whether the source's batches have the target's class shares."""
+        return self._by_domain
+
+    @property
+    def _by_domain(self) -> bool:
         return self.normalize in ("domains", "speakers")
 
     def reads(self, problem: Problem) -> list[object]:
         shares = known_shares(problem) if self.follows_shares else ()
-        speakers = [problem.source_speakers, problem.target_speakers] if self.normalize != "none" else []
+        speakers = [problem.source_speakers, problem.target_speakers] if self._by_domain else []
         return [*[shares] * bool(shares), *speakers]
 
     def fit(self, inputs: Crops, runs: Sequence[tuple[Problem, int]], monitor: Monitor) -> list[Fitted]:
@@ -179,7 +183,7 @@ class Source(Method):
                 inputs if isinstance(inputs, ClipMeans) else inputs.as_means(clips, lambda values, _: values)
             )
             if self.normalize == "source":
-                shares = tuple(even(problem.classes))
+                shares = shares or tuple(even(problem.classes))
             elif self.follows_shares and not shares:
                 classifier = Auto().on_source(means, problem.train, problem.classes)
                 shares = tuple(Auto().inferred_shares(classifier, means, problem)[0])
@@ -262,6 +266,9 @@ class Adapting(Source):
     """The base of the encoder methods that see the target."""
 
     normalize: Normalize = "speakers"
+    # An adversary is unstable at the rate that suits the source alone.
+    noise: float = setting(2.0, ge=0)
+    lr: float = setting(1e-3, gt=0)
 
 
 @dataclass(frozen=True, kw_only=True)
