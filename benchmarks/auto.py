@@ -1,6 +1,6 @@
-"""`auto` and `linear` on uneven targets, what thirty checked clips tell, and every method's calibration.
+"""The methods on uneven targets, what thirty checked clips tell, and every method's calibration.
 
-python -m benchmarks.auto [uneven] [one_source] [coverage] [calibration] [--upstream NAME]
+python -m benchmarks.auto [uneven] [one_source] [coverage] [calibration] [encoders] [--upstream NAME]
 
 It resamples the targets of `open-pooled`, whose corpora must be in $SERGRID_DATA.
 """
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import permutations
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
@@ -36,13 +36,21 @@ NEUTRAL, ANGRY = 0, 2
 DRAWS, CHECKED_CLIPS, COVERAGE_DRAWS = 4, 30, 50
 FAINT = 0.4  # The fraction of the distance between the emotions that a faint target keeps.
 BINS = 10
-ENCODER = {"encoder": "mlp"}
+ENCODERS = "source", "adabn", "sot"
+ENCODER_TARGETS = (
+    "even",
+    "70% neutral",
+    "90% neutral",
+    "all neutral",
+    "one emotion per speaker",
+    "even, no speaker ids",
+)
 CALIBRATED = {
     "linear": {},
     "standardize": {},
     "coral": {},
     "probe": {"steps": 2000},
-    **dict.fromkeys(["source", "adabn", "dat", "dasl", "sot"], ENCODER),
+    **dict.fromkeys(["source", "adabn", "dat", "dasl", "sot"], {}),
 }
 CPU = torch.device("cpu")
 
@@ -239,8 +247,7 @@ def calibration(upstream: str) -> None:
             beliefs = {name: target.by_auto(problem)[1] for name, problem in problems.items()}
             for other in (each for each in everything if each.task is system.task and each is not system):
                 for name, problem in problems.items():
-                    key = other.name, problem.key, *other.method.reads(problem)
-                    found = _once(key, lambda: _predicted(other, problem))  # noqa: B023
+                    found = _predicted(other, problem)
                     calibrated = sharpened(found, fitted_factor(found, beliefs[name]))
                     place = {"kind": target.kind, "method": other.name}
                     rows.append(place | {"told": name, "ece": target.scores(calibrated, problem)["ece"]})
@@ -251,18 +258,39 @@ def calibration(upstream: str) -> None:
     )
 
 
+def encoders(upstream: str) -> None:
+    rows, everything = [], systems(upstream, True, ("auto", *ENCODERS))
+    for system in (system for system in everything if system.name == "auto"):
+        others = [each for each in everything if each.task is system.task and each is not system]
+        for target in (each for each in targets(system, draws=1) if each.kind in ENCODER_TARGETS):
+            problems = {"stated": replace(target.problem, shares=target.shares)}
+            if target.kind in ("even", "90% neutral"):
+                problems["nothing stated"] = target.problem
+            for (told, problem), other in product(problems.items(), others):
+                place = {"kind": target.kind, "told": told, "method": other.name}
+                rows.append(place | target.scores(_predicted(other, problem), problem))
+    for score in ("wa", "f1"):
+        table = pd.DataFrame(rows).pivot_table(score, ["kind", "told"], "method", sort=False)
+        _show(f"{score}, mean of the tasks", table)
+
+
 def _predicted(system: SystemOnFold, problem: Problem) -> np.ndarray:
     method: Method = system.method
-    inputs = method.inputs(system.features, sorted(problem.clips), CPU).aligned(problem.pool)
-    [fitted] = method.fit(inputs, [(problem, 0)], Monitor())
-    weights = (
-        method.with_statistics_of(fitted.weights, inputs, problem.target) if method.adabn else fitted.weights
-    )
-    return method.predict(weights, inputs, problem.target)
+    target = problem.target, problem.target_speakers
+
+    def compute() -> np.ndarray:
+        inputs = method.inputs(system.features, sorted(problem.clips), CPU).aligned(problem.pool)
+        [fitted] = method.fit(inputs, [(problem, 0)], Monitor())
+        weights = (
+            method.with_statistics_of(fitted.weights, inputs, *target) if method.adabn else fitted.weights
+        )
+        return method.predict(weights, inputs, *target)
+
+    return _once((system.name, problem.key, *method.reads(problem)), compute)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (uneven, one_source, coverage, calibration)}
+    parts = {part.__name__: part for part in (uneven, one_source, coverage, calibration, encoders)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {', '.join(parts)}")
     parser.add_argument("--upstream", default="whisper-base")
