@@ -50,7 +50,7 @@ CALIBRATED = {
     "standardize": {},
     "coral": {},
     "probe": {"steps": 2000},
-    **dict.fromkeys(["source", "adabn", "dat", "dasl", "sot"], {}),
+    **{name: {} for name in ["source", "adabn", "dat", "dasl", "sot"]},
 }
 CPU = torch.device("cpu")
 
