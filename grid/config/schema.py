@@ -35,7 +35,9 @@ def study_schema() -> Schema:
     corpora, methods = (keys[key]["anyOf"][0] for key in ("corpora", "methods"))
     corpora["additionalProperties"] = _or_nothing(_part("CorpusSpec"))
 
-    parts |= {f"method-{name}": _method(name) for name in METHODS}
+    for name in METHODS:
+        parts[f"method-{name}"] = method = _method(name)
+        parts |= method.pop("$defs", {})  # References start at the top of the schema.
     stated = [{"if": _states(name), "then": _part(f"method-{name}")} for name in METHODS]
     parts["StatedMethod"] = {
         "type": "object",
@@ -68,8 +70,10 @@ def _method(name: str) -> Schema:
 
 def _search(method: str, settings: Schema) -> Schema:
     """A space lists settings of the method's ready space, or gives ranges for any of its settings."""
+    kind = METHODS[method]
+    variants = [kind(**recipe).ready_spaces for recipe in ({}, *kind.recipes.values())]
     space = {
-        "items": {"enum": list(read_space(method))},
+        "items": {"enum": sorted({name for variant in variants for name in read_space(method, variant)})},
         "propertyNames": {"enum": [*settings["properties"], INCLUDE]},
     }
     return _part("SearchSpec") | {"properties": {"space": space}}

@@ -176,7 +176,7 @@ def test_a_corpus_that_lacks_clips_shows_found_dropped_and_expected(study, tmp_p
     for seed, name in enumerate(["03a01Wa", "03a01Ta", "03a01La"]):
         write_noise(tmp_path / f"{name}.wav", seed=seed)
     study["corpora"]["phone"] = {"reader": "emodb", "path": tmp_path}
-    summary = make_plan(load_study(study)).tasks[1].summary
+    summary = make_plan(load_study(study, methods=["probe"])).tasks[1].summary
     assert "1 more are left out (boredom 1); 3 were found where 535 are expected" in summary
 
 
@@ -302,6 +302,8 @@ def test_ready_studies_fit_the_schema_as_written_and_as_saved(validator, name):
         ({"methods": {"mine": {"method": "sot", "search": {"trails": 1}}}}, False),
         ({"methods": {"sot": {"recipe": "mine"}}}, False),
         ({"methods": {"sot": {"search": {"space": ["eta", "mu"]}}}}, True),
+        ({"methods": {"dat": {"recipe": "paper", "search": {"space": ["crop_seconds"]}}}}, True),
+        ({"methods": {"sot": {"normalize": "voices"}}}, False),
         ({"methods": {"sot": {"search": {"space": []}}}}, False),
         ({"methods": {"sot": {"search": {"space": {}}}}}, False),
         ({"methods": {"sot": {"search": {"space": {"eta": {"low": 1, "high": 2.5, "log": True}}}}}}, True),
