@@ -37,6 +37,8 @@ def nearest(name: str, given: dict[str, Any], value: Any) -> Any:
             return value
         numbers = [choice for choice in given["choices"] if _is_number(choice) and _is_number(value)]
         return min(numbers, key=lambda choice: abs(choice - value), default=given["choices"][0])
+    if value is None:
+        raise ValueError(f"{name} is not set; to search it, give the method a value to start from")
     if not _is_number(value):
         raise ValueError(f"{name} is {value!r}, not a number, so it takes {{choices: [...]}}")
     return type(value)(min(max(value, given["low"]), given["high"]))

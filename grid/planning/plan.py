@@ -20,6 +20,7 @@ from trainables.errors import InputError, InputErrors, error_context
 from trainables.features.cache import FeatureStore, Means, cache_root
 from trainables.methods.auto import Auto
 from trainables.methods.base import Method
+from trainables.methods.source import Source
 from trainables.runs import Run
 from trainables.upstreams.base import Upstream
 from trainables.upstreams.plugin import check_plugin
@@ -146,6 +147,7 @@ def make_plan(study: Study) -> Plan:
                     features = FeatureStore(
                         cache_root(), upstreams[entry.name, task], spec.settings.feature_kind
                     )
+                    _require_layers(spec.settings, spaces.get(name), features.upstream)
                 with errors.gathered(f"methods.{name} on {task.name}"):
                     search = _search_for(
                         task, spec.settings, (spec.search, spaces[name]) if spec.search else None
@@ -170,6 +172,14 @@ def resolve_upstream(entry: UpstreamSpec, whole_clips: bool, plugin_path: Path |
     return upstream
 
 
+def _require_layers(method: Method, space: Space | None, upstream: Upstream) -> None:
+    """Raise if an encoder method, or its search, names a layer that the upstream lacks."""
+    if isinstance(method, Source):
+        for name, layer in [("layers", method.layers), *(space.extremes() if space else ())]:
+            if name == "layers" and isinstance(layer, int) and not 0 <= layer < upstream.layers:
+                raise InputError(f"there is no layer {layer}: the layers are 0 to {upstream.layers - 1}")
+
+
 def _search_for(
     task: Task, method: Method, search: tuple[SearchSpec, Space] | None
 ) -> tuple[SearchSpec, Space] | None:
@@ -178,8 +188,11 @@ def _search_for(
     fewest = FEWEST_CLIPS_A_CLASS * len(task.labels)
     default = "agreement" if task.mismatched and clips >= fewest else "validation"
     select = (search[0].select or default) if search else None
-    if clips < fewest and (method.standardises_target or select == "agreement"):
-        raise InputError(f"estimating the target's statistics needs {fewest} clips, and it has {clips}")
+    too_few = f"estimating the target's statistics needs {fewest} clips, and it has {clips}"
+    if clips < fewest and (method.adabn or select == "agreement"):
+        raise InputError(too_few)
+    if clips < fewest and method.standardises_target:
+        raise InputError(f"{too_few}; `normalize: source` uses the source's instead")
     if select == "oracle" and any((fold.test["label"] == "").all() for fold in task.folds):
         raise InputError("`select: oracle` chooses by the target's labels, and it has none")
     return (search[0].model_copy(update={"select": select}), search[1]) if search else None

@@ -61,6 +61,14 @@ def test_a_table_of_fbank_means_gives_fbanks_predictions_and_is_not_exported(stu
 
 
 @pytest.mark.slow
+def test_sot_on_a_table_of_fbank_means_gives_fbanks_predictions(study_of, table, study, tmp_path):
+    study = study_of(table) | {"methods": {"sot": study["methods"]["sot"] | {"search": None}}}
+    study["upstreams"].append("fbank")
+    by_upstream = predictions(finish(study, tmp_path / "out")).groupby("upstream")
+    np.testing.assert_array_equal(*(rows.filter(regex="^p_").to_numpy() for _, rows in by_upstream))
+
+
+@pytest.mark.slow
 def test_the_key_follows_the_content_and_not_the_form(study_of, table, tmp_path):
     table = table.iloc[:, :4]
     relative = table.assign(path=[os.path.relpath(path, tmp_path) for path in table["path"]])
@@ -115,7 +123,10 @@ def test_a_faulty_table_is_named(study_of, table, change, file, message):
 def test_a_study_that_needs_more_than_a_vector_per_clip_is_refused(study_of, table):
     study = study_of(table)
     for faulty, message in [
-        (study_of(table, method="sot"), "methods.sot on saved: the method trains on frames"),
+        (
+            study | {"methods": {"sot": {"encoder": "ecapa"}}},
+            "methods.sot on saved: the method trains on frames",
+        ),
         (study_of(table, task=ACROSS | {"shorten_to": 0.5}), "change the audio"),
         (study | {"upstreams": [{"embeddings": "gone.parquet"}]}, "gone.parquet does not exist"),
         (study | {"upstreams": [{"embeddings": "v.csv", "model": "fbank"}]}, "either a `model` or"),

@@ -21,6 +21,12 @@ def test_a_list_takes_those_ready_ranges_and_widens_them(study):
     assert space.propose([], 1, 0) == [{"eta": 1e6, "mu": ready["mu"]["low"]}]
 
 
+@pytest.mark.parametrize("space", ["sot", "[eta, lr]", "{include: sot}"])
+def test_the_papers_recipe_has_its_own_ready_ranges_in_any_form(study, space):
+    ranges, paper = space_of(study, space, "recipe=paper").ranges, read_space("sot", "paper")
+    assert ranges.items() <= paper.items() and ranges["eta"] == {"low": 0.02, "high": 1, "log": True}
+
+
 @pytest.mark.parametrize(
     ("setting", "given", "first"),
     [
@@ -69,7 +75,7 @@ def test_a_file_is_read_as_inline_ranges_are_and_overrides_what_it_includes(stud
         ("{margin: {low: 0, high: 1}}", "not a number, so it takes {choices"),
         ("{adabn: {choices: [no, yes]}}", "write 'no' as false"),
         ("{include: sorce}", "unknown space 'sorce'; did you mean 'source'"),
-        ("{layers: {choices: [mean, 0]}}", "cannot be searched"),
+        ("{encoder: {choices: [mlp, ecapa]}}", "cannot be searched"),
     ],
 )
 def test_faulty_ranges_are_refused_inline_and_in_a_file(study, tmp_path, space, message):
@@ -86,6 +92,7 @@ def test_faulty_ranges_are_refused_inline_and_in_a_file(study, tmp_path, space, 
         (["search.space=[embedding]"], "`embedding` has no ready range"),
         (["search.space=[eta, eta]"], "'eta' appears twice"),
         (["search.space=7"], "expected a ready space, a list"),
+        (["crop_seconds=null", "search.space={crop_seconds: {low: 1, high: 3}}"], "crop_seconds is not set"),
         (["search.space=[eta]", "search.hold=[eta]"], "leaves nothing"),
         (["search.space=sot-weights", "eta=0"], r"keep that value with `hold: \[eta\]`"),
     ],
@@ -93,6 +100,12 @@ def test_faulty_ranges_are_refused_inline_and_in_a_file(study, tmp_path, space, 
 def test_a_faulty_search_is_refused_before_any_trial(study, changes, message):
     with pytest.raises(InputError, match=f"(?s)methods.sot.search.*{message}"):
         make_plan(load_study(study, [f"methods.sot.{change}" for change in changes]))
+
+
+@pytest.mark.parametrize("change", ["layers=1", "search.space={layers: {choices: [mean, 1]}}"])
+def test_a_layer_that_the_upstream_lacks_is_refused(study, change):
+    with pytest.raises(InputError, match=r"methods.sot on fbank: there is no layer 1"):
+        make_plan(load_study(study, [f"methods.sot.{change}"]))
 
 
 def test_the_saved_study_continues_its_searches_without_the_ready_spaces_or_a_file(

@@ -17,6 +17,7 @@ PAPER = {"b": 1, "scale": 5, "eta": 1, "mu": 0.01, "alpha": 0.1, "beta": 0.001}
 @pytest.fixture
 def searched(study):
     """Run a search whose results come from `outcome(method, problem)` in place of training."""
+    study["methods"]["sot"] |= {"recipe": "paper", "steps": 20}
 
     def run(journals, outcome, backwards=False, **changes):
         study["methods"]["sot"]["search"] = {"trials": 4, "generation": 2, "select": "information"} | changes
@@ -134,8 +135,9 @@ def test_without_a_mismatch_validation_alone_selects(study):
     ("edit", "method", "words"),
     [
         (lambda table: table.drop(columns="label"), {"search": {"select": "oracle"}}, "it has none"),
-        (lambda table: table[:7], {"search": {"select": "agreement"}}, "needs 8 clips, and it has 7"),
-        (lambda table: table[:1], {"adabn": True}, "needs 8 clips, and it has 1"),
+        (lambda table: table[:7], {"search": {"select": "agreement"}}, "needs 8 clips, and it has 7$"),
+        (lambda table: table[:1], {"normalize": "source", "adabn": True}, "needs 8 clips, and it has 1$"),
+        (lambda table: table[:7], {}, "needs 8 clips, and it has 7; `normalize: source` uses the source's"),
     ],
 )
 def test_a_target_that_cannot_serve_is_refused(study, tmp_path, edit, method, words):
@@ -146,6 +148,6 @@ def test_a_target_that_cannot_serve_is_refused(study, tmp_path, edit, method, wo
 
 def test_every_method_has_a_space_which_takes_in_the_users_own_value(study):
     assert set(SPACES) >= set(METHODS)
-    study["methods"] = {name: {"search": {}} for name in METHODS} | {"sot": {"eta": 50, "search": {}}}
+    study["methods"] = {name: {"search": {}} for name in METHODS} | {"sot": {"eta": 5000, "search": {}}}
     spaces = {system.name: system.search[1] for system in make_plan(load_study(study)).systems}
-    assert spaces["sot"].ranges["eta"]["high"] == spaces["sot"].start["eta"] == 50
+    assert spaces["sot"].ranges["eta"]["high"] == spaces["sot"].start["eta"] == 5000
