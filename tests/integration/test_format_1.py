@@ -1,10 +1,7 @@
 """A study folder, a cache, a storage and exports, made by the code of format 1, open in this release."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,28 +14,15 @@ from analysis.sources import store
 from analysis.sources.tracked import read_study
 from analysis.tables import csv_text
 from grid.cli import main
+from grid.exports.layout import FORMAT
 from tests.helpers import recordings
 from tests.helpers.checkpoints import tiny_model
-from tests.helpers.support import ROOT, predictions, tracked, write_noise
+from tests.helpers.releases import assert_exported_alike, run_release
+from tests.helpers.support import predictions, tracked
 from trainables.features.extract import Shard
 
 pytestmark = pytest.mark.slow
 RELEASE = "86db274"
-SCRIPT = """
-import json, sys
-import grid
-from tests import conftest
-import pytest
-
-patch = pytest.MonkeyPatch()
-conftest.undrawn.__wrapped__(patch)
-conftest.in_process.__wrapped__(patch, None)
-for name, study in json.loads(sys.argv[1]).items():
-    grid.run(study, name)
-for method in ("auto", "sot"):
-    grid.export("study", method, method=method)
-    grid.predict(method, "long.wav").to_json(f"{method}.json")
-"""
 DECODED_WRONGLY = {"piped.mp3", "stale.wav", "opposed.wav"}
 
 
@@ -63,16 +47,8 @@ def write_calls(folder):
 @pytest.fixture(scope="module")
 def made(corpora, tmp_path_factory):
     """Run two studies and export two systems with the old code. Return the folder and the studies."""
-    archive = shutil.which("git") and subprocess.run(
-        ["git", "archive", RELEASE], cwd=ROOT, capture_output=True
-    )
-    if not archive or archive.returncode:
-        pytest.skip("needs the repository's history")
     home = tmp_path_factory.mktemp("format-1")
-    (home / "release.tar").write_bytes(archive.stdout)
-    shutil.unpack_archive(home / "release.tar", home / "release", filter="data")
-    write_noise(home / "long.wav", 9 * 16000)
-    sot = {"encoder": "mlp", "channels": 16, "embedding": 8, "steps": 20}
+    sot = {"encoder": "mlp", "channels": 16, "embedding": 8, "steps": 8}
     sot["search"] = {"trials": 4, "generation": 2}
     common = {"tasks": {"across": {"source": "studio", "target": "phone"}}, "seeds": 1, "device": "cpu"}
     study = common | {
@@ -85,8 +61,7 @@ def made(corpora, tmp_path_factory):
     calls = common | {"name": "calls", "upstreams": ["fbank"], "methods": ["linear"]}
     calls["corpora"] = corpora | {"phone": write_calls(home / "audio")}
     studies = {"study": study, "calls": calls}
-    environment = os.environ | {"PYTHONPATH": str(home / "release"), "SERGRID_CACHE": str(home / "cache")}
-    subprocess.run([sys.executable, "-c", SCRIPT, json.dumps(studies)], cwd=home, env=environment, check=True)
+    run_release(RELEASE, home, studies, ["auto", "sot"])
     assert json.loads((home / "study/sergrid.json").read_text()) == {"format": 1}
     return home, studies
 
@@ -98,7 +73,9 @@ def studies(made, tmp_path, monkeypatch):
     shutil.copytree(home, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("release*"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "cache"))
-    return studies | {"study": studies["study"] | {"whole_clips": True, "storage": None}}
+    study = studies["study"]
+    methods = study["methods"] | {"sot": study["methods"]["sot"] | {"recipe": "paper"}}
+    return studies | {"study": study | {"whole_clips": True, "methods": methods, "storage": None}}
 
 
 def assert_continues(study, folder, computed):
@@ -124,7 +101,7 @@ def test_its_study_folder_and_cache_open(studies, in_process):
     ranks = pd.read_csv("study/report/ranks.csv")
     assert main(["report", "study"]) == 0 and pd.read_csv("study/report/ranks.csv").equals(ranks)
     assert_continues(studies["study"], Path("study"), in_process)
-    assert grid.export("study", "newest")["format"] == 2
+    assert grid.export("study", "newest")["format"] == FORMAT
 
 
 def test_its_storage_continues_the_study_on_another_machine(studies, in_process, tmp_path):
@@ -134,12 +111,7 @@ def test_its_storage_continues_the_study_on_another_machine(studies, in_process,
 
 def test_its_exports_predict_the_same_and_can_be_made_again(studies, in_process):
     for method in ("auto", "sot"):
-        grid.export("study", f"new-{method}", method=method)
-        assert predictions(Path(f"new-{method}")).equals(predictions(Path(method)))
-        expected = json.loads(Path(f"{method}.json").read_text())
-        for export in (method, f"new-{method}"):
-            for column, values in grid.predict(export, "long.wav").filter(regex="^p_").items():
-                np.testing.assert_allclose(values, expected[column]["0"], atol=1e-6)
+        assert_exported_alike(method)
     grid.run("sot/study.yaml", "again")
     assert predictions(Path("again"))["predicted"].equals(predictions(Path("sot"))["predicted"])
 

@@ -1,0 +1,56 @@
+"""Studies and exports made by the code of an earlier release, and checks that they still open."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import grid
+from tests.helpers.support import ROOT, predictions, write_noise
+
+SCRIPT = """
+import json, sys
+import grid
+from tests import conftest
+import pytest
+
+patch = pytest.MonkeyPatch()
+conftest.undrawn.__wrapped__(patch)
+conftest.in_process.__wrapped__(patch, None)
+studies, exported = json.loads(sys.argv[1])
+for name, study in studies.items():
+    grid.run(study, name)
+for method in exported:
+    grid.export("study", method, method=method)
+    grid.predict(method, "long.wav").to_json(f"{method}.json")
+"""
+
+
+def run_release(commit, home, studies, exported):
+    """With a commit's code, run the studies into `home`, and export methods of the one named `study`."""
+    archive = shutil.which("git") and subprocess.run(
+        ["git", "archive", commit], cwd=ROOT, capture_output=True
+    )
+    if not archive or archive.returncode:
+        pytest.skip("needs the repository's history")
+    (home / "release.tar").write_bytes(archive.stdout)
+    shutil.unpack_archive(home / "release.tar", home / "release", filter="data")
+    write_noise(home / "long.wav", 9 * 16000)
+    environment = os.environ | {"PYTHONPATH": str(home / "release"), "SERGRID_CACHE": str(home / "cache")}
+    command = [sys.executable, "-c", SCRIPT, json.dumps([studies, exported])]
+    subprocess.run(command, cwd=home, env=environment, check=True)
+
+
+def assert_exported_alike(method):
+    """Export a method again. The old export and the new one must both predict as the old code did."""
+    grid.export("study", f"new-{method}", method=method)
+    assert predictions(Path(f"new-{method}")).equals(predictions(Path(method)))
+    expected = json.loads(Path(f"{method}.json").read_text())
+    for export in (method, f"new-{method}"):
+        for column, values in grid.predict(export, "long.wav").filter(regex="^p_").items():
+            np.testing.assert_allclose(values, expected[column]["0"], atol=1e-6)
