@@ -15,12 +15,7 @@ def show_catalogue() -> None:
     _show("Readers", "Reads", {name: reader.read.__doc__ for name, reader in READERS.items()})
     _show_upstreams()
     _show("Methods", "Trains", {name: method.__doc__ for name, method in METHODS.items()})
-    rows = [
-        (recipe, name, ", ".join(f"{key}: {json.dumps(value)}" for key, value in settings.items()))
-        for name, method in METHODS.items()
-        for recipe, settings in method.recipes.items()
-    ]
-    show_table(("Recipes", "Of", "Set"), rows, text_columns=3)
+    _show_recipes()
     _show("Spaces", "Searches", {name: ", ".join(read_space(name)) for name in SPACES})
     _show("Ready studies", "Runs", {name: read_yaml(path)["description"] for name, path in STUDIES.items()})
     say("\nYour own method or upstream is named package.module:Class. See docs/plugins.md.")
@@ -28,6 +23,16 @@ def show_catalogue() -> None:
 
 def _show(kind: str, meaning: str, entries: Mapping[str, str | None]) -> None:
     show_table((kind, meaning), entries.items(), text_columns=2)
+
+
+def _show_recipes() -> None:
+    methods: dict[tuple[str, str], list[str]] = {}
+    for name, method in METHODS.items():
+        for recipe, settings in method.recipes.items():
+            text = ", ".join(f"{key}: {json.dumps(value)}" for key, value in settings.items())
+            methods.setdefault((recipe, text), []).append(name)
+    rows = [(recipe, "\n".join(names), text) for (recipe, text), names in methods.items()]
+    show_table(("Recipes", "Of", "Set"), rows, text_columns=3)
 
 
 def _show_upstreams() -> None:

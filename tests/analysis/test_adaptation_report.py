@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,11 +16,12 @@ from analysis.report.sections.sot import ablation_section, sensitivity_section
 from analysis.sources import store
 from analysis.sources.tracked import read_comparison
 from analysis.statistics.ablations import contributions
-from analysis.statistics.adaptation import gains
+from analysis.statistics.adaptation import System, gains
 from analysis.statistics.searches import DERIVED
 from grid import terminal
 from grid.execution import scoring
 from tests.helpers.invented import SOT, SOURCE, invented_adaptation, reported, words
+from trainables.methods import METHODS
 from trainables.methods.sot import Sot
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("undrawn")]
@@ -51,6 +52,24 @@ def test_an_oracle_is_marked_everywhere_and_changes_no_rank(tmp_path, capsys):
     assert "peek" not in answer and "u + sot ranks first of 3" in answer
     assert "Shown but not ranked: u + peek (oracle)." in rest and "Not ranked, for lack" not in rest
     assert (table(report, "behind-best-ua").iloc[-1, 1:] < 0).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "if_unknown", "if_known"),
+    [
+        ("source", {"normalize": "source"}, False, False),
+        ("source", {"normalize": "source", "adabn": True}, True, True),
+        ("dat", {"normalize": "speakers"}, False, False),
+        ("dat", {"normalize": "none", "components": 0}, True, True),
+        ("sot", {"normalize": "speakers"}, False, False),
+        ("sot", {"normalize": "speakers", "use_shares": False}, True, True),
+        ("sot", {"normalize": "none", "components": 0}, True, False),
+    ],
+)
+def test_which_systems_assume_the_shares(method, settings, if_unknown, if_known):
+    logged = {name: str(value) for name, value in asdict(METHODS[method](**settings)).items()}
+    system = System("u + m", "u", method, logged, {}, oracle=False, by_agreement=False)
+    assert (system.assumes_shares(known=False), system.assumes_shares(known=True)) == (if_unknown, if_known)
 
 
 def test_an_oracle_alone_is_no_answer(tmp_path):

@@ -42,7 +42,7 @@ def gains_section(comparison: Comparison) -> Content:
         return None
     by_task, means = gains(comparison)
     if by_task.empty:
-        return "A gain needs a score of `source`, `linear` or `probe` on the same upstream, without `adabn`."
+        return "A gain needs a score of an unadapted `source`, `linear` or `probe` on the same upstream."
     caption = "Gain in UA over the baseline, with 95% intervals. Orange marks a loss."
     where = f"The mean over {len(tasks)} tasks" if len(tasks) > 1 else f"On {tasks[0]}"
     baselines = set(means["baseline"])

@@ -34,7 +34,7 @@ PART_COLUMNS: dict[str, Column] = {
 WEIGHTS = {
     ("eta",): "no transport (eta = 0)",
     ("mu",): "no SimSiam (mu = 0)",
-    ("eta", "mu"): "neither loss (eta = mu = 0), only batches of both domains",
+    ("eta", "mu"): "neither loss (eta = mu = 0)",
 }
 CHOICES = {
     ("margin", "none"): "no margin",

@@ -29,7 +29,9 @@ def add_predict(commands: Commands) -> None:
     command.add_argument("folder", type=Path, metavar="FOLDER", help="what `sergrid export` wrote")
     command.add_argument("audio", nargs="+", metavar="AUDIO", help="files, or folders to search")
     speakers = command.add_mutually_exclusive_group()
-    speakers.add_argument("--speaker", metavar="ID", help="who speaks in all the clips, for the method auto")
+    speakers.add_argument(
+        "--speaker", metavar="ID", help="who speaks in all the clips, to correct for the voice"
+    )
     speakers.add_argument(
         "--speaker-table", metavar="CSV", help="who speaks in each: columns path and speaker"
     )
