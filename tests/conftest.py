@@ -88,7 +88,7 @@ def chromium():
 
 @pytest.fixture
 def study(corpora):
-    small = {"encoder": "mlp", "channels": 16, "embedding": 8, "steps": 20}
+    small = {"channels": 16, "embedding": 8, "steps": 10, "batch_size": 16}
     return {
         "name": "small",
         "corpora": dict(corpora),

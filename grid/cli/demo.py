@@ -30,8 +30,8 @@ STUDY = {
     "upstreams": ["fbank"],
     "methods": {
         "probe": {"steps": 300, "lr": 1e-3, "validate_every": 50},
-        "source": {"encoder": "mlp", "channels": 64, "steps": 100},
-        "sot": {"encoder": "mlp", "channels": 64, "steps": 100, "search": {"trials": 6, "generation": 3}},
+        "source": {"steps": 50, "batch_size": 32},
+        "sot": {"steps": 50, "batch_size": 32, "search": {"trials": 6, "generation": 3}},
     },
     "seeds": 2,
 }

@@ -76,7 +76,7 @@ def test_the_outputs_agree_with_the_predictions(study, tmp_path):
     [final] = tracked(
         tmp_path, "tags.task = 'across' and tags.method = 'sot' and tags.kind = 'final' and tags.seed = '1'"
     )
-    for name, value in (final.data.params | {"seed": "0"}).items():
+    for name, value in (final.data.params | {"seed": "0", "refit": "False"}).items():
         assert value == winner.data.params[name] or float(value) == float(winner.data.params[name])
     assert "ua" in final.data.metrics and "ua" not in winner.data.metrics
     client = store.MlflowClient(store.folder_uri(tmp_path))

@@ -66,7 +66,8 @@ def laptop(tmp_path, monkeypatch, in_process):
         study = load(*arguments, **only)
         study.seeds = study.seeds[:1]
         for spec in study.methods.values():
-            spec.settings = replace(spec.settings, **{"steps": 4} if hasattr(spec.settings, "steps") else {})
+            small = {key: 4 for key in ("steps", "batch_size") if hasattr(spec.settings, key)}
+            spec.settings = replace(spec.settings, **small)
             spec.search = spec.search and spec.search.model_copy(update={"trials": 1, "prune": False})
         return study
 

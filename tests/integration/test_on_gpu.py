@@ -17,7 +17,8 @@ pytestmark = [pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a 
 def test_ray_extracts_searches_and_trains_on_the_gpu(study, tmp_path):
     study["tasks"].pop("within")
     study["upstreams"] = [tiny_model("whisper-tiny", tmp_path / "whisper")]
-    study["methods"] |= {"linear": {}, "auto": {}, "ecapa": {"method": "sot", "channels": 16, "steps": 20}}
+    ecapa = {"method": "sot", "recipe": "paper", "channels": 16, "steps": 20}
+    study["methods"] |= {"linear": {}, "auto": {}, "ecapa": ecapa}
     results = {}
     for device in ("cpu", "auto"):
         file = write_study(study | {"device": device, "workers": 2}, tmp_path / "s.yaml")

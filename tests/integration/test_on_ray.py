@@ -209,7 +209,7 @@ class TestOnOneRay:
             "grid.execution.on_ray.training.RETRIES", 0
         )  # Each retry starts new workers, which takes seconds.
         monkeypatch.setattr(failures, "RETRIES", 1)
-        source = {"encoder": "mlp", "channels": 4, "embedding": 2, "steps": 2}
+        source = {"channels": 4, "embedding": 2, "steps": 2, "batch_size": 4}
         results = grid.run(study | {"methods": {"source": source}, "seeds": 3, "workers": 1}, out=tmp_path)
         assert list(results["status"]) == ["finished", "failed", "finished"]
         file = tmp_path / "failures" / f"{results['run_id'][1]}.txt"
@@ -217,7 +217,7 @@ class TestOnOneRay:
         assert 'raise ZeroDivisionError("a bug in a method")' in file.read_text()
 
     def test_two_replicas_train_one_run_on_loopback(self, study, tmp_path):
-        sot = {"encoder": "mlp", "channels": 16, "embedding": 8, "steps": 12}
+        sot = {"channels": 16, "embedding": 8, "steps": 6, "batch_size": 16, "lr": 0.001}
         study |= {"tasks": {"within": {"source": "studio", "folds": 2}}, "seeds": 1, "workers": 2}
         grid.run(study | {"methods": {"sot": sot}}, out=tmp_path / "alone", local=True)
         ray_processes = Family(psutil.Process())

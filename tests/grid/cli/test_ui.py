@@ -43,7 +43,7 @@ def served(chromium, corpora, tmp_path_factory):
     """A study with two probes and a search, which is served after its folder has moved."""
     probe, home = {"method": "probe", "steps": 20}, tmp_path_factory.mktemp("ui")
     methods = {"slow": probe | {"lr": 0.0001}, "quick": probe | {"lr": 0.03}}
-    methods[ODD_NAME] = {"method": "sot", "encoder": "mlp", "channels": 16, "embedding": 8, "steps": 8}
+    methods[ODD_NAME] = {"method": "sot", "channels": 16, "embedding": 8, "steps": 8, "batch_size": 8}
     methods[ODD_NAME]["search"] = {"space": SIX, "trials": TRIALS}
     study = small(corpora, ACROSS, methods, name="sweep")
     state = StudyState(make_plan(load_study(study)), StudyFolder(finish(study, home / "old")))

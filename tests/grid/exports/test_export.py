@@ -48,9 +48,10 @@ from trainables.upstreams.registry import resolve
 
 pytestmark = pytest.mark.slow
 
-ENCODER = {"encoder": "mlp", "channels": 16, "embedding": 8, "steps": 3, "crop_seconds": 0.3}
+ENCODER = {"channels": 16, "embedding": 8, "steps": 3, "batch_size": 4}
 EVERY_METHOD = {name: ENCODER if issubclass(kind, Source) else {} for name, kind in METHODS.items()} | {
     "probe": {"steps": 30, "lr": 0.01, "validate_every": 5, "hidden": 16},
+    "dasl": ENCODER | {"crop_seconds": 0.3, "refit": False},
     "sot": ENCODER | {"search": {"trials": 3, "generation": 3, "prune": False}},
 }
 ORACLE = {"method": "linear", "search": {"trials": 2, "select": "oracle"}}
@@ -106,10 +107,11 @@ def test_a_refit_validates_on_no_clip_that_it_trains_on(done, tmp_path, monkeypa
         training, "execute", lambda runs, *rest: (executed.extend(runs), execute(runs, *rest))
     )
     grid.export(done, tmp_path / "probe", task="within", method="probe")
-    grid.export(done, tmp_path / "linear", task="within", method="linear")
-    probe, linear = executed
+    for method in ("linear", "dat"):
+        grid.export(done, tmp_path / method, task="within", method=method)
+    probe, *refitting = executed
     assert len(set(probe.problem.train.clips)) == 32 and probe.method.validate_every == probe.method.steps
-    assert len(linear.problem.source.clips) == len(set(linear.problem.source.clips)) == 32
+    assert [(len(run.problem.source.clips), len(run.problem.clips)) for run in refitting] == [(32, 32)] * 2
 
 
 def test_every_fold_gets_the_first_folds_winning_values(corpora, tmp_path, monkeypatch):
@@ -277,7 +279,7 @@ def test_an_export_stands_alone(corpora, name, tmp_path, monkeypatch):
     model = tmp_path / "gone/model"
     model = pickled_wavlm(model) if name == "pickled-wavlm" else tiny_model(name, model)
     upstreams = [{"name": "mine", "model": model}]
-    ecapa = ENCODER | {"encoder": "ecapa", "layers": "learned", "steps": 1, "batch_size": 2}
+    ecapa = ENCODER | {"encoder": "ecapa", "layers": "learned", "crop_seconds": 0.3, "steps": 1}
     methods = {"source": ecapa} if name == "whisper-tiny" else {"linear": {}}
     study = finish(small(corpora, ACROSS, methods, upstreams=upstreams), tmp_path / "gone/study")
     grid.export(study, tmp_path / "e")
@@ -326,7 +328,7 @@ def test_a_bundled_upstream_reads_the_originals_features_while_it_is_unchanged(t
         ("model.safetensors", lambda content: content[:-4] + b"1234", "model.safetensors is torn or altered"),
         ("model.json", lambda content: content.replace(b"sad", b"glad"), "model.json is torn or altered"),
         ("model.safetensors", None, "model.safetensors is missing"),
-        ("provenance.json", lambda _: b'{"format": 3}', "newer sergrid"),
+        ("provenance.json", lambda _: b'{"format": 99}', "newer sergrid"),
         ("provenance.json", lambda content: content[:50], "damaged"),
         ("provenance.json", lambda _: b"[]", "damaged"),
         ("provenance.json", None, "not an export"),
@@ -342,13 +344,16 @@ def test_a_damaged_export_is_refused(auto, clip, file, change, words, tmp_path):
         grid.predict(path.parent, clip)
 
 
-def test_only_a_known_speaker_changes_a_prediction(auto, corpora, clip, capsys):
-    known = grid.predict(auto, clip, speaker="phone0")
+@pytest.mark.parametrize("method", ["auto", "sot"])
+def test_only_a_known_speaker_changes_a_prediction(done, corpora, clip, method, tmp_path, capsys):
+    grid.export(done, tmp_path, task="across", method=method)
+    capsys.readouterr()
+    known = grid.predict(tmp_path, clip, speaker="phone0")
     assert not capsys.readouterr().err
-    nobody, stranger = grid.predict(auto, clip), grid.predict(auto, clip, speaker="new")
+    nobody, stranger = grid.predict(tmp_path, clip), grid.predict(tmp_path, clip, speaker="new")
     assert capsys.readouterr().err.count("no correction for the voice") == 2
     assert nobody.equals(stranger) and not nobody.equals(known)
-    everyone = grid.predict(auto, clip.parent, speaker_table=corpora["phone"]["path"])
+    everyone = grid.predict(tmp_path, clip.parent, speaker_table=corpora["phone"]["path"])
     assert_agree(everyone[everyone["clip"] == str(clip)], known)
 
 
