@@ -20,7 +20,6 @@ from trainables.errors import InputError, InputErrors, error_context
 from trainables.features.cache import FeatureStore, Means, cache_root
 from trainables.methods.auto import Auto
 from trainables.methods.base import Method
-from trainables.methods.source import Source
 from trainables.runs import Run
 from trainables.upstreams.base import Upstream
 from trainables.upstreams.plugin import check_plugin
@@ -147,7 +146,9 @@ def make_plan(study: Study) -> Plan:
                     features = FeatureStore(
                         cache_root(), upstreams[entry.name, task], spec.settings.feature_kind
                     )
-                    _require_layers(spec.settings, spaces.get(name), features.upstream)
+                    for key, value in spaces[name].extremes() if spec.search else ():
+                        # The store refuses a layer that the upstream lacks.
+                        replace(features, kind=replace(spec.settings, **{key: value}).feature_kind)
                 with errors.gathered(f"methods.{name} on {task.name}"):
                     search = _search_for(
                         task, spec.settings, (spec.search, spaces[name]) if spec.search else None
@@ -170,14 +171,6 @@ def resolve_upstream(entry: UpstreamSpec, whole_clips: bool, plugin_path: Path |
         with terminal.waiting(f"Trying {entry.model}"):
             check_plugin(upstream)
     return upstream
-
-
-def _require_layers(method: Method, space: Space | None, upstream: Upstream) -> None:
-    """Raise if an encoder method, or its search, names a layer that the upstream lacks."""
-    if isinstance(method, Source):
-        for name, layer in [("layers", method.layers), *(space.extremes() if space else ())]:
-            if name == "layers" and isinstance(layer, int) and not 0 <= layer < upstream.layers:
-                raise InputError(f"there is no layer {layer}: the layers are 0 to {upstream.layers - 1}")
 
 
 def _search_for(

@@ -185,12 +185,13 @@ def test_other_emotions_are_counted_and_can_stay_in_for_adaptation(study, tmp_pa
 
 def test_failed_runs_are_listed_and_only_they_are_repeated(study, tmp_path, in_process, monkeypatch, capsys):
     study["tasks"].pop("within")
+    study["methods"]["sot"]["eta"] = 7  # The first trial's.
     command = ["run", str(write_study(study, tmp_path / "mine.yaml")), "--out", str(tmp_path)]
     execute = worker.execute
 
     def flaky(runs, *rest):
         for run in runs:
-            if run.seed == 1 or getattr(run.method, "eta", 0) == 1:
+            if run.seed == 1 or getattr(run.method, "eta", 0) == 7:
                 raise MemoryError("no room")
             execute([run], *rest)
 

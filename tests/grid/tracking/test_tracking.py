@@ -261,7 +261,7 @@ def test_a_live_run_shows_its_curves_and_is_completed_in_place(state_of):
         sync()
         if run.method.name != "auto" and state.result(run) is None:
             live = runs_in(folder, "status = 'RUNNING' and tags.kind != 'search'")
-            name = "curve/short/loss" if run.method.steps == 5 else "curve/loss"
+            name = "curve/short/loss" if run.method.steps < 10 else "curve/loss"
             assert any(name in each.data.metrics for each in live)
             seen |= {each.info.run_id: "FINISHED" for each in live}
     ended = {run.info.run_id: run.info.status for run in runs_in(folder, "tags.kind != 'search'")}

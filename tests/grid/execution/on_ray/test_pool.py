@@ -52,7 +52,7 @@ def test_only_small_runs_share_a_gpu(tmp_path):
         runs = [Run(m, FeatureStore(tmp_path, resolve("fbank"), m.feature_kind), problem, 0) for m in methods]
         return workers_per_gpu(runs, dict.fromkeys(side.clips, seconds))
 
-    mlp = Sot(encoder="mlp")
+    mlp = Sot(encoder="mlp", crop_seconds=3)
     assert sharing(Probe(), clips=20_000, seconds=30) == sharing(mlp, clips=3000, seconds=6) == 4
     assert sharing(Probe(), mlp, clips=3000, seconds=30) == 1
     assert sharing(Probe(), replace(mlp, encoder="ecapa"), clips=9, seconds=1) == 1
