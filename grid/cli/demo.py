@@ -25,7 +25,7 @@ STUDY = {
     "description": "The audio is generated: the scores show that sergrid works, and nothing about accuracy.",
     "tasks": {
         "studio": {"source": "studio", "folds": 2},
-        "studio-to-phone": {"source": "studio", "target": "phone"},
+        "studio-to-phone": {"source": "studio", "target": "phone", "shares": "even"},
     },
     "upstreams": ["fbank"],
     "methods": {
