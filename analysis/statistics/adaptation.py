@@ -49,7 +49,7 @@ class System:
         """Return whether it adapts as if the target's class shares were those of the source."""
         use_shares = self.settings.get("use_shares")
         infers = self.algorithm == "auto" or (self.normalises_target and use_shares != "False")
-        follows = use_shares == "True" and not self.adabn and self.settings.get("normalize") != "source"
+        follows = use_shares == "True" and not self.adabn
         return self.adapts and not (infers or (known and follows))
 
     def is_zero(self, setting: str) -> bool:

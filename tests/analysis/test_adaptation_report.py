@@ -64,6 +64,7 @@ def test_an_oracle_is_marked_everywhere_and_changes_no_rank(tmp_path, capsys):
         ("sot", {"normalize": "speakers"}, False, False),
         ("sot", {"normalize": "speakers", "use_shares": False}, True, True),
         ("sot", {"normalize": "none", "components": 0}, True, False),
+        ("sot", {"normalize": "source"}, True, False),
     ],
 )
 def test_which_systems_assume_the_shares(method, settings, if_unknown, if_known):
