@@ -45,12 +45,13 @@ ENCODER_TARGETS = (
     "one emotion per speaker",
     "even, no speaker ids",
 )
+PAPER = {"recipe": "paper", "encoder": "mlp"}
 CALIBRATED = {
     "linear": {},
     "standardize": {},
     "coral": {},
     "probe": {"steps": 2000},
-    **{name: {} for name in ["source", "adabn", "dat", "dasl", "sot"]},
+    **{f"{name}-paper": {"method": name} | PAPER for name in ["source", "adabn", "dat", "dasl", "sot"]},
 }
 CPU = torch.device("cpu")
 
