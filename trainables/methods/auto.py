@@ -196,8 +196,7 @@ class Target:
         self.offsets = rows.new_zeros(max(speakers, default=UNKNOWN_SPEAKER) + 2, rows.shape[1])
         self.offsets[: len(voices)] = voices
         spread, self.centre = torch.std_mean(rows, dim=0, correction=0)
-        spread = inputs.floored(spread.view(inputs.layers, -1)).flatten()
-        self.gain = torch.where(spread > SMALLEST, 1 / spread, 0.0)
+        self.gain = unit_gain(inputs, spread)
         self.rows = rows.sub_(self.centre).mul_(self.gain)
         # The upper layers hold the words, by which self-training would group the clips.
         self._lower = (inputs.layers + 1) // 2 * inputs.width
@@ -232,6 +231,12 @@ class Target:
             "bias": bias - self.centre @ weight,
             "speaker_bias": speaker_bias,
         }
+
+
+def unit_gain(inputs: TimeMeans, spread: Tensor) -> Tensor:
+    """Return the factors that standardise features with these deviations. A constant feature gets zero."""
+    spread = inputs.floored(spread.view(inputs.layers, -1)).flatten()
+    return torch.where(spread > SMALLEST, 1 / spread, 0.0)
 
 
 def _centre_speakers(rows: Tensor, scores: Tensor, speakers: Tensor, how_even: float) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainables.methods.auto import Auto, Target
+from trainables.methods.auto import Auto, Target, unit_gain
 from trainables.methods.base import Weights
 from trainables.methods.closed_form import scaled_rows
 from trainables.methods.on_means import scaling
@@ -118,8 +118,7 @@ def _of_source(
     centre = weights @ rows
     rows -= centre
     variance = torch.stack([weights[each] @ rows[each].square() for each in pieces(*rows.shape)]).sum(dim=0)
-    spread = means.floored(variance.sqrt().view(means.layers, -1)).flatten()
-    gain = torch.where(spread > SMALLEST, 1 / spread, 0.0)
+    gain = unit_gain(means, variance.sqrt())
     return _composed(scale, voices + centre, gain), rows.mul_(gain)
 
 

@@ -133,8 +133,11 @@ class Source(Method):
     def _by_domain(self) -> bool:
         return self.normalize in ("domains", "speakers")
 
+    def _known_shares(self, problem: Problem) -> tuple[float, ...]:
+        return known_shares(problem) if self.follows_shares else ()
+
     def reads(self, problem: Problem) -> list[object]:
-        shares = known_shares(problem) if self.follows_shares else ()
+        shares = self._known_shares(problem)
         speakers = [problem.source_speakers, problem.target_speakers] if self._by_domain else []
         return [*[shares] * bool(shares), *speakers]
 
@@ -174,7 +177,7 @@ class Source(Method):
         return inputs.memo[key]
 
     def _prepare(self, inputs: Crops, problem: Problem) -> Prepared:
-        shares = known_shares(problem) if self.follows_shares else ()
+        shares = self._known_shares(problem)
         source: Weights = {}
         target: Weights = {}
         if self.normalize != "none":
