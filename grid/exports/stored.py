@@ -1,0 +1,71 @@
+"""Read the model that an export holds, in any released format."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load
+
+from grid.exports import layout
+from grid.storage.folder import stored_format, stored_recipe
+from trainables.errors import InputError
+from trainables.methods import method_class
+from trainables.methods.base import Method, Weights
+from trainables.plugin_code import is_plugin_name, untrusted
+from trainables.upstreams.base import FBANK, Upstream
+from trainables.upstreams.registry import resolve
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredModel:
+    labels: list[str]
+    upstream: Upstream
+    method: Method
+    weights: Weights
+    logit_factor: float  # Calibrates the probabilities; see `trainables.calibration.sharpened`.
+    speakers: list[str]  # The ids of those whose voices the weights correct for, in their order.
+    narrowband_share: float | None  # Of the training clips. Older exports lack it.
+    detect_speech: bool
+
+
+def read_model(folder: Path, trust_code: bool = False) -> StoredModel:
+    """Verify an export and read it. Nothing that it names is imported unless `trust_code` is given."""
+    layout.verify(folder)
+    model = json.loads((folder / layout.MODEL).read_bytes())
+    if stored_format(folder) == 1:
+        model = model | {"upstream": model["upstream"] | {"whole_clips": True}, "logit_factor": 1}
+    plugins = list(filter(is_plugin_name, [model["method"], model["upstream"]["model"]]))
+    if plugins and not trust_code:
+        raise untrusted(plugins)
+    return StoredModel(
+        labels=model["labels"],
+        method=_load_method(folder, model),
+        upstream=_load_upstream(folder, model["upstream"]),
+        weights=load((folder / layout.WEIGHTS).read_bytes()),
+        logit_factor=model["logit_factor"],
+        speakers=model["speakers"],
+        narrowband_share=model.get("narrowband_share"),
+        detect_speech=model.get("detect_speech", False),
+    )
+
+
+def _load_method(folder: Path, model: dict[str, Any]) -> Method:
+    try:
+        kind = method_class(model["method"], folder.resolve() / layout.PLUGINS)
+        return kind(**kind.recipes.get(stored_recipe(folder) or "", {}) | model["settings"])
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{folder} needs a newer sergrid, as this one lacks a setting ({error})") from None
+
+
+def _load_upstream(folder: Path, stated: dict[str, Any]) -> Upstream:
+    name, folder = stated["model"], folder.resolve()
+    model = name if name == FBANK or is_plugin_name(name) else str(folder / layout.UPSTREAM)
+    upstream = resolve(
+        model, stated["normalize"], stated["pad"], stated["whole_clips"], folder / layout.PLUGINS
+    )
+    if upstream.code and upstream.revision != stated["revision"]:
+        raise InputError(f"{name}: its `files` differ from those that the model was trained with")
+    return upstream
