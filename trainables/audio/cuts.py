@@ -66,7 +66,7 @@ class _Cut:
         pieces = self.pieces if sound.channel is None else [each[[sound.channel]] for each in self.pieces]
         if not all(np.isfinite(piece).all() for piece in pieces):
             return UnusableAudioError(sound, "not finite", "some samples are NaN or infinite")
-        wave, flipped = _mixed(pieces)
+        wave, flipped = mixed(pieces)
         beyond_header = self.end / rate > stream.header_seconds + PADDING_SECONDS
         return Mono(wave[(self.samples - kept) // 2 :][:kept], rate, flipped or beyond_header)
 
@@ -75,14 +75,13 @@ def decode(sounds: Iterable[Sound]) -> Iterator[tuple[Sound, Mono | UnusableAudi
     """Yield each of one file's sounds as soon as it is decoded, at the file's rate and without noise."""
     waiting = deque(_Cut(sound) for sound in sorted(sounds, key=lambda sound: sound.times))
     begun: list[_Cut] = []
-    stream, seconds = Stream(Path(waiting[0].sound.path)), 0.0
+    stream = Stream(Path(waiting[0].sound.path))
     try:
         for block in stream.blocks(waiting[0].sound.times[0]):
-            seconds = (block.start + block.channels.shape[1]) / stream.rate
-            while waiting and waiting[0].sound.times[0] < seconds:
+            while waiting and waiting[0].sound.times[0] < stream.seconds:
                 begun.append(waiting.popleft())
             for cut in [cut for cut in begun if cut.take(block, stream.rate)]:
-                stream.require_intact(seconds)
+                stream.require_intact(stream.seconds)
                 begun.remove(cut)
                 yield cut.sound, cut.mono(stream)
             if not (waiting or begun):
@@ -90,14 +89,14 @@ def decode(sounds: Iterable[Sound]) -> Iterator[tuple[Sound, Mono | UnusableAudi
     except FileFaultError as fault:
         yield from ((cut.sound, UnusableAudioError(cut.sound, *fault.args)) for cut in (*begun, *waiting))
     else:
-        yield from ((cut.sound, cut.mono(stream, seconds)) for cut in (*begun, *waiting))
+        yield from ((cut.sound, cut.mono(stream, stream.seconds)) for cut in (*begun, *waiting))
 
 
 def _most_samples(rate: int, channels: int) -> int:
     return min(LONGEST_SECONDS * rate, MOST_SAMPLES // channels)
 
 
-def _mixed(pieces: list[np.ndarray]) -> tuple[np.ndarray, bool]:
+def mixed(pieces: list[np.ndarray]) -> tuple[np.ndarray, bool]:
     """Return the mean of the channels, and whether some had to be inverted so as not to cancel the rest."""
     if len(pieces[0]) == 1:
         return np.concatenate([piece[0] for piece in pieces]), False

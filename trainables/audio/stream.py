@@ -57,6 +57,7 @@ class Stream:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.rate = self._channels = 0
+        self.seconds = 0.0  # Where the latest block ended.
         self.header_seconds = math.inf  # Where a reader that trusts the header would stop.
         self._stated_seconds = 0.0  # The file is truncated if it is much shorter than this.
         self._lost_seconds = self._others_end = self._first_stamp = 0.0
@@ -66,16 +67,20 @@ class Stream:
 
         Raise `FileFaultError` for a faulty file. Truncation may show only after the last block.
         """
-        end = 0
         with self._opened() as container:
             for start, frame in self._joined(container, earliest):
                 block = self._block(start, frame, container.streams.audio[0])
-                end = block.start + block.channels.shape[1]
+                self.seconds = (block.start + block.channels.shape[1]) / self.rate
                 yield block
-        seconds = max(end / (self.rate or 1) + self._first_stamp + self._lost_seconds, self._others_end)
+        seconds = max(self.seconds + self._first_stamp + self._lost_seconds, self._others_end)
         if seconds < min(WHOLE_SHARE * self._stated_seconds, self._stated_seconds - SLACK_SECONDS):
             raise FileFaultError("truncated", f"{seconds:.2f} of {self._stated_seconds:.2f} s")
         self.require_intact(seconds)
+
+    def stated_seconds(self) -> float:
+        """Return the length that the file states or suggests, or 0. It serves only to show progress."""
+        with self._opened() as container:
+            return (container.duration or 0) / av.time_base
 
     def require_intact(self, seconds: float) -> None:
         """Raise if too much of the first `seconds` failed to decode.

@@ -1,0 +1,129 @@
+"""Find the stretches of speech in a recording of any length, in one pass and in bounded memory."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from trainables.audio import speech
+from trainables.audio.cuts import mixed
+from trainables.audio.sound import Sound
+from trainables.audio.speech import BLOCK_SECONDS, FRAME_SECONDS, MARGIN_FRAMES
+from trainables.audio.stream import FileFaultError, Stream
+from trainables.errors import UnusableAudioError
+from trainables.threads import in_order
+
+LONGEST_HOURS = 48
+THREADS = min(4, os.cpu_count() or 1)
+LONGEST_FRAMES = 240  # With its margins, a stretch has at most 8 s.
+SHORTEST_PART_FRAMES = 64
+# A phrase of under a second says little on its own, so it joins a neighbour that is this near.
+SHORT_FRAMES, NEAR_FRAMES = 32, 20
+
+
+class Stretch(NamedTuple):
+    """In seconds. `Sound(path, (start, end), channel=channel)` is its audio."""
+
+    start: float
+    end: float
+
+
+def stretches(
+    path: str, channel: int | None = None, advance: Callable[[float], None] = lambda _: None
+) -> list[Stretch]:
+    """Return the stretches of speech in a file, or in one of its channels. They end at pauses.
+
+    `advance` is called with the share of the file that has been heard, if the file states its length.
+    """
+    sound, stream = Sound(path, channel=channel), Stream(Path(path))
+    heard = [np.zeros(0, np.float32)]
+    with _naming(sound), ThreadPoolExecutor(THREADS) as threads:
+        stated = stream.stated_seconds()
+        blocks = speech.with_lead_ins(_blocks(stream, channel))
+        for probabilities in in_order(threads, speech.block_probabilities, blocks, THREADS):
+            heard.append(probabilities)
+            advance(min(1, (len(heard) - 1) * BLOCK_SECONDS / stated) if stated else 0)
+    return from_probabilities(np.concatenate(heard), stream.seconds)
+
+
+def channel_count(path: str) -> int:
+    with _naming(Sound(path)):
+        return next((len(block.channels) for block in Stream(Path(path)).blocks()), 1)
+
+
+def from_probabilities(probabilities: np.ndarray, seconds: float) -> list[Stretch]:
+    """Return the stretches of a recording, given the probability of speech in each of its frames."""
+    length = math.floor(1000 * seconds) / 1000
+    found = []
+    for first, end in _joined(speech.phrases(probabilities)):
+        edges = [first - MARGIN_FRAMES, *_divisions(probabilities, first, end), end + MARGIN_FRAMES]
+        times = [min(round(max(0, frame) * FRAME_SECONDS, 3), length) for frame in edges]
+        found += [Stretch(*span) for span in pairwise(times)]
+    return found
+
+
+def _joined(phrases: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Join each short phrase to its nearer neighbour, if that is near."""
+    gaps = [math.inf, *(after[0] - before[1] for before, after in pairwise(phrases)), math.inf]
+    closed = {
+        number + (gaps[number + 1] < gaps[number])
+        for number, (first, end) in enumerate(phrases)
+        if end - first < SHORT_FRAMES
+    }
+    kept = [number for number, gap in enumerate(gaps) if number not in closed or gap > NEAR_FRAMES]
+    return [(phrases[first][0], phrases[after - 1][1]) for first, after in pairwise(kept) if phrases]
+
+
+def _divisions(probabilities: np.ndarray, first: int, end: int) -> Iterator[int]:
+    """Yield the frames at which long speech is divided: those least like speech, as a breath is."""
+    while end - first > LONGEST_FRAMES:
+        earliest = first + SHORTEST_PART_FRAMES
+        latest = min(first + LONGEST_FRAMES, end - SHORTEST_PART_FRAMES)
+        first = earliest + int(probabilities[earliest:latest].argmin())
+        yield first
+
+
+def _blocks(stream: Stream, channel: int | None) -> Iterator[np.ndarray]:
+    """Yield the audio as mono blocks at the detector's rate."""
+    for channels in _even_blocks(stream):
+        if channel is not None and not 0 <= channel < len(channels):
+            raise FileFaultError("missing", f"the file has {len(channels)} channel(s)")
+        chosen = channels if channel is None else channels[[channel]]
+        if not np.isfinite(chosen).all():
+            raise FileFaultError("not finite", "some samples are NaN or infinite")
+        yield scipy.signal.resample_poly(mixed([chosen])[0], speech.RATE, stream.rate)
+
+
+def _even_blocks(stream: Stream) -> Iterator[np.ndarray]:
+    """Yield [channels, samples] for each `BLOCK_SECONDS`, with silence where the timestamps have a gap."""
+    start, filled = 0, None
+    for at, channels in stream.blocks():
+        size, end = BLOCK_SECONDS * stream.rate, at + channels.shape[1]
+        if end > LONGEST_HOURS * 3600 * stream.rate:
+            raise FileFaultError("too long", f"the most is {LONGEST_HOURS} hours")
+        if filled is None:
+            filled = np.zeros((len(channels), size), np.float32)
+        while True:
+            piece = channels[:, max(0, start - at) : max(0, start + size - at)]
+            filled[:, max(0, at - start) :][:, : piece.shape[1]] = piece
+            if end <= start + size:
+                break
+            yield filled
+            start, filled = start + size, np.zeros_like(filled)
+    if filled is not None and end > start:
+        yield filled[:, : end - start]
+
+
+@contextmanager
+def _naming(sound: Sound) -> Iterator[None]:
+    try:
+        yield
+    except FileFaultError as fault:
+        raise UnusableAudioError(sound, *fault.args) from None
