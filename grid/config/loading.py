@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from grid.config import shorthands
 from grid.config.study import Study, adapter
 from grid.config.task import left_out_name
-from grid.storage.folder import PROVENANCE, STUDY, stored_format, stored_recipe
+from grid.storage.folder import PROVENANCE, STUDY, stored_defaults, stored_recipe
 from search_spaces import STUDIES, FileError, parse_yaml, read_yaml
 from search_spaces.files import DEEPEST
 from trainables.errors import InputError, error_list, unknown
@@ -41,8 +41,7 @@ def load_study(
             origin, content = str(source), {"name": path.stem, **read_yaml(path)}
             if path.name == STUDY:
                 recipe = stored_recipe(path.parent)
-                if stored_format(path.parent) == 1:  # It had no windows.
-                    content = {"whole_clips": True} | content
+                content = stored_defaults(path.parent) | content
             may_import = trust_code or not any(
                 (each.parent / PROVENANCE).exists() for each in (path, path.resolve())
             )

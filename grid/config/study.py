@@ -113,11 +113,15 @@ class CorpusSpec(_CorpusKeys):
         reader = READERS[self.reader]
         strays = [key for each in READERS.values() for key in each.takes if key not in reader.takes]
         if not reader.is_general:
-            strays += PATTERNS
+            strays += [*PATTERNS, "cut_at_pauses"]
         if stray := next((key for key in strays if getattr(self, key)), None):
             raise ValueError(f"the `{self.reader}` reader takes no `{stray}`")
         if self.no_speakers and self.speaker_pattern:
             raise ValueError("give either `speaker_pattern` or `no_speakers`")
+        if self.channels_as_speakers and not self.cut_at_pauses:
+            raise ValueError("`channels_as_speakers` needs `cut_at_pauses: true`")
+        if self.channels_as_speakers and self.no_speakers:
+            raise ValueError("give either `channels_as_speakers` or `no_speakers`")
         return self
 
 
@@ -214,6 +218,7 @@ class Study(Section):
     plugin_path: Path | None = Field(None, validate_default=True)  # Must precede the keys that name plug-ins.
     upstreams: list[Annotated[UpstreamSpec, shorthands.UPSTREAM]] = Field(min_length=1)
     whole_clips: bool = False
+    detect_speech: bool = True
     methods: Annotated[dict[Name, MethodSpec], Field(min_length=1), shorthands.METHODS]
     seeds: Annotated[Seeds, shorthands.SEEDS] = Field([0, 1, 2])
     device: str = Field("auto", json_schema_extra={"enum": [*DEVICES]})

@@ -15,7 +15,12 @@ from grid.execution.state import Outcome
 from grid.planning.plan import Plan
 from grid.planning.task_summary import shares_words
 from grid.search.criteria import judge
+from trainables.audio.speech import NO_SPEECH
 from trainables.calibration import sharpened
+from trainables.corpora.cutting import are_stretches
+from trainables.corpora.options import file_paths
+
+NOTE = "note"
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ def score(outcome: Outcome) -> Scores:
         # Also in the details, because a completed MLflow run gains no new metric.
         metrics["f1"] = details["f1"] = macro_f1(labels[labels != ""], predicted[labels != ""])
     if not counts or task.checked:
-        clips = Counter(predicted)
+        clips = Counter(predicted[fold.test["speech"].to_numpy()])
         details["predicted_counts"] = {label: clips[label] for label in task.labels}
     return Scores(metrics | accuracies(counts), details | _on_the_target(outcome), counts)
 
@@ -105,34 +110,64 @@ def embedding_map(outcomes: Iterable[Outcome]) -> pd.DataFrame:
 
 
 def predictions(outcomes: Iterable[Outcome]) -> pd.DataFrame:
-    """Return the table of `predictions.parquet`: a row for each test clip of each final run."""
+    """Return the table of `predictions.parquet`: a row for each test clip of each final run.
+
+    A clip without speech has a `note`. Unless it has a label, it has no prediction.
+    """
     tables = []
     for outcome in outcomes:
         if outcome.final and not outcome.result.error:
             task, fold = outcome.system.task, outcome.system.fold
             target = outcome.result.probabilities["target"]
             calibrated = sharpened(target[fold.test["row"]], calibration(outcome).factor)
-            columns = {
-                **outcome.system.coordinates,
-                "seed": outcome.run.seed,
-                **{name: fold.test[name].array for name in ("clip", "speaker", "label")},
+            answers = {
                 "predicted": task.predicted(fold, target),
                 **{f"p_{label}": calibrated[:, index] for index, label in enumerate(task.labels)},
             }
-            tables.append(pd.DataFrame(columns))
-    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=COLUMNS)
-    return table.assign(**{name: table[name].mask(table[name] == "") for name in ("speaker", "label")})
+            clips = (
+                pd.concat([fold.test, fold.unpredicted]).sort_index() if len(fold.unpredicted) else fold.test
+            )
+            columns = {
+                **outcome.system.coordinates,
+                "seed": outcome.run.seed,
+                **{name: clips[name] for name in ("clip", "speaker", "label")},
+                **{name: pd.Series(values, fold.test.index) for name, values in answers.items()},
+                NOTE: np.where(clips["speech"], "", NO_SPEECH),
+            }
+            tables.append(pd.DataFrame(columns, clips.index))
+    table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=[*COLUMNS, NOTE])
+    emptied = {name: table[name].mask(table[name] == "") for name in ("speaker", "label", NOTE)}
+    return _with_note_last(table.assign(**emptied))
 
 
 def with_further_columns(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
-    """Add the other columns of the corpora's tables. A name that is taken gets the prefix `table_`."""
-    parts = []
-    for task in plan.tasks:
-        clips = plan.corpora[task.target].clips
-        further = pd.DataFrame(clips["further"].tolist(), index=clips["clip"], dtype="str")
-        parts.append(further.mask(further == ""))
-    further = pd.concat(parts, keys=[task.name for task in plan.tasks], names=["task", "clip"])
-    if further.columns.empty:
-        return table
-    names = {name: "table_" * (name in table or name.startswith(("p_", "table_"))) + name for name in further}
-    return table.join(further.rename(columns=names), on=["task", "clip"])
+    """Add where each stretch lies in its recording, and the other columns of the corpora's tables.
+
+    A name that is taken gets the prefix `table_`.
+    """
+    for columns_of in (_places, _table_columns):
+        parts = {task.name: columns_of(plan.corpora[task.target].clips) for task in plan.tasks}
+        further = pd.concat(parts, names=["task", "clip"])
+        names = {
+            name: "table_" * (name in table or name.startswith(("p_", "table_"))) + name for name in further
+        }
+        table = table.join(further.rename(columns=names), on=["task", "clip"]) if names else table
+    return _with_note_last(table)
+
+
+def _places(clips: pd.DataFrame) -> pd.DataFrame:
+    stretches = clips[are_stretches(clips)]
+    places = [
+        {"recording": recording, "start": sound.times[0], "end": sound.times[1]}
+        for recording, sound in zip(file_paths(stretches), stretches["sound"], strict=True)
+    ]
+    return pd.DataFrame(places, index=stretches["clip"])
+
+
+def _table_columns(clips: pd.DataFrame) -> pd.DataFrame:
+    further = pd.DataFrame(clips["further"].tolist(), index=clips["clip"], dtype="str")
+    return further.mask(further == "")
+
+
+def _with_note_last(table: pd.DataFrame) -> pd.DataFrame:
+    return table[[*table.columns.drop(NOTE), NOTE]]

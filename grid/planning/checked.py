@@ -30,10 +30,14 @@ class Checked:
     labels: list[str]  # The task's.
     words: str  # A note that counts the answers.
 
+    def confirms(self, clips: pd.DataFrame) -> pd.Series:
+        """Return a mask of the clips that are answered with one of the task's labels."""
+        return clips["samples"].map(self.answers).isin(self.labels)
+
     def known(self, clips: pd.DataFrame) -> pd.DataFrame:
         """Return the clips answered with one of the task's labels, with that label, in digest order."""
-        answered = clips.assign(label=clips["samples"].map(self.answers)).sort_values("digest")
-        return answered[answered["label"].isin(self.labels)].drop_duplicates("samples")
+        answered = clips.assign(label=clips["samples"].map(self.answers))[self.confirms(clips)]
+        return answered.sort_values("digest").drop_duplicates("samples")
 
 
 def read_checked(path: Path, corpus: Corpus, tested: pd.DataFrame, labels: list[str]) -> Checked:
@@ -72,7 +76,7 @@ def read_checked(path: Path, corpus: Corpus, tested: pd.DataFrame, labels: list[
             f"{path} gives no clip one of the task's labels ({', '.join(labels):.1000}). "
             "Fill it in, or replace it with the one that its page has saved"
         )
-    if set(tested["samples"]) <= answers.keys():
+    if set(tested["samples"][tested["speech"]]) <= answers.keys():
         raise InputError(f"{path} labels every clip of the target; give those as the corpus's labels instead")
     return Checked(answers, labels, _note(counts, labels, unused))
 

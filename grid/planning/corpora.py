@@ -14,21 +14,26 @@ from grid.storage.folder import DROPPED
 from grid.storage.remote import Remote
 from trainables.corpora import Corpus, read_corpus
 from trainables.corpora.audio_index import AudioIndex
+from trainables.corpora.cutting import cut_at_pauses
 from trainables.corpora.downloads import how_to_get
 from trainables.corpora.noise import NoiseFolder
 from trainables.corpora.options import Options
-from trainables.corpora.screening import screened
+from trainables.corpora.screening import Faults, screened
 from trainables.corpora.sheets import casefolded
+from trainables.corpora.speech_index import SpeechIndex
 from trainables.errors import InputErrors, error_list
 from trainables.features.cache import cache_root
 from trainables.files import atomic
+
+LONG_RECORDINGS = "`cut_at_pauses: true` cuts a target's unlabelled recordings of any length into clips"
 
 
 class Data:
     """Access to a study's audio. As a context manager, it saves the audio indexes to the cache on exit."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, speech: SpeechIndex | None = None) -> None:
         self._study = study
+        self.speech = speech or SpeechIndex(cache_root())
         self._indexes: dict[Path, AudioIndex] = {}
         self.here = cache(_on_this_machine)
         self.noise_folder = cache(self._noise_folder)
@@ -73,12 +78,17 @@ class Data:
         given = spec.model_dump(exclude={"reader", "path", "audio"}, exclude_none=True)
         options = Options(audio=self.here(spec.audio) if spec.audio else None, **given)
         corpus = read_corpus(spec.reader, path, options, self._index(path))
+        uncut: Faults = {}
+        if spec.cut_at_pauses and any(task.target == name for task in self._study.tasks.values()):
+            corpus, uncut = cut_at_pauses(corpus, self._index(path), self.speech)
         corpus, faults = screened(corpus, self._wanted(name, corpus.clips["label"]), self._index(path))
-        if faults and not spec.skip_unusable:
+        if (faults or uncut) and not spec.skip_unusable:
             heading = "some audio cannot be used; fix it, or give the corpus `skip_unusable: true`"
             errors.add(f"corpora.{name}: {heading}")
-            for kind, lines in faults.items():
+            for kind, lines in (*uncut.items(), *faults.items()):
                 errors.add(error_list(f"corpora.{name}: {len(lines)} × {kind}", lines))
+            if "too long" in faults:
+                errors.add(f"corpora.{name}: {LONG_RECORDINGS}")
         return corpus
 
     def _wanted(self, name: str, labels: pd.Series) -> pd.Series:

@@ -63,6 +63,8 @@ class EmbeddingTable:
         needed = frozenset().union(*(fold.problem.clips for fold in task.folds))
         clips = pd.concat(corpora[name].clips for name in dict.fromkeys([*task.sources, task.target]))
         clips = clips.assign(file=[self._file(Path(str(sound))) for sound in clips["sound"]])
+        # Pauses cannot be cut out of a vector, so such a clip has that of the whole.
+        clips = clips.assign(digest=[task.folds[0].renamed.get(each, each) for each in clips["digest"]])
         files_named = clips.groupby("clip")["file"].nunique().to_dict()
         vectors: Vectors = {}
         faults: dict[str, dict[str, str]] = defaultdict(dict)  # By kind, the clips' names by digest.

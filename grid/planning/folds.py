@@ -14,6 +14,8 @@ from trainables.corpora.splits import Sides, first_speakers
 from trainables.errors import InputError
 from trainables.problem import UNKNOWN_SPEAKER, Labelled, Problem
 
+SHOWN = ["clip", "speaker", "label", "speech"]
+
 
 @dataclass(frozen=True)
 class SideSize:
@@ -29,11 +31,14 @@ class Fold:
 
     number: int
     problem: Problem
-    test: pd.DataFrame  # `clip, speaker, label`, and each clip's `row` in the target's probabilities.
+    # `clip, speaker, label, speech`, and each clip's `row` in the target's probabilities.
+    test: pd.DataFrame
     sounds: dict[str, Sound]  # The audio of the tested side, by digest, with any noise.
     truth: dict[str, str]  # The labels of the tested side, by digest. Only scoring and the report read them.
     speakers: tuple[str, ...]  # The speaker id of each number in `problem.target_speakers`.
     sizes: tuple[SideSize, ...]  # Training, validation and test.
+    unpredicted: pd.DataFrame  # `clip, speaker, label, speech` of the clips with neither speech nor a label.
+    renamed: dict[str, str]  # The digests of the clips whose long pauses are cut out, by their earlier ones.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,13 @@ class Task:
     checked: Checked | None = None
     tested_audio: frozenset[str] = frozenset()  # Hashes of the samples, before any noise.
     block: str = ""  # Tasks whose test clips overlap share a block, which counts once in the ranks.
+    detects_speech: bool = (
+        False  # Whether its target, and its export, give no emotion to clips without speech.
+    )
+
+    @property
+    def has_clips_without_speech(self) -> bool:
+        return any(len(fold.unpredicted) or not fold.test["speech"].all() for fold in self.folds)
 
     @property
     def summary(self) -> str:
@@ -80,22 +92,24 @@ def make_fold(
     """Build a fold from its sides.
 
     `seen` holds the clips on the tested side that adapting methods may see without labels: the test clips,
-    and with `keep_other_emotions` the clips of other emotions too. Clips are sorted by digest, so run ids do
-    not depend on file names or on the order of a table.
+    and with `keep_other_emotions` the clips of other emotions too. It has the columns of `heard`.
+
+    Clips are sorted by digest, so run ids do not depend on file names or on the order of a table. That is
+    the digest from before any pauses are cut out.
     """
     assert sides.validation is not None
     train, validation = (side.sort_values(["digest", "label"]) for side in (sides.train, sides.validation))
-    test = sides.test
-    if spec.degraded:
-        seen = _degraded(seen, spec, noise)
-        test = seen.loc[test.index]
-    adapted = seen
+    seen = _without_pauses(_degraded(seen, spec, noise) if spec.degraded else seen)
+    test, adapted = seen.loc[sides.test.index], seen[seen["speech"]]
+    if checked:
+        test = test.assign(label=test["label"].mask(test["samples"].isin(checked.answers), ""))
     if spec.adapt_on:
-        adapted = seen[first_speakers(seen["speaker"], spec.adapt_on)]
+        adapted = adapted[first_speakers(adapted["speaker"], spec.adapt_on)]
         test = test[~test["speaker"].isin(adapted["speaker"]) & ~test["digest"].isin(adapted["digest"])]
-        if test.empty:
+        if not test["speech"].any():
             raise InputError("`adapt_on` leaves no clip with the task's labels to test")
-    adapted = adapted.sort_values(["digest", "speaker"]).drop_duplicates("digest")
+    test, unpredicted = test[are_predicted(test)], test[~are_predicted(test)]
+    adapted = adapted.sort_values(["with_pauses", "speaker"]).drop_duplicates("digest")
     target = tuple(adapted["digest"].tolist())
     unseen = tuple(sorted(set(test["digest"].tolist()) - set(target)))
     speakers, ids = _speaker_numbers(adapted)
@@ -111,13 +125,18 @@ def make_fold(
         shares=spec.class_shares(labels),
         checked=_labelled(known, labels),
     )
-    if checked:
-        test = test.assign(label=test["label"].mask(test["samples"].isin(checked.answers), ""))
     rows = pd.Index(target + unseen).get_indexer(test["digest"])
     digests = seen["digest"].tolist()
     sounds, truth = (dict(zip(digests, seen[name].tolist(), strict=True)) for name in ("sound", "label"))
-    tested = test[["clip", "speaker", "label"]].assign(row=rows)
-    return Fold(number, problem, tested, sounds, truth, ids, tuple(map(_size, (train, validation, test))))
+    sizes = tuple(map(_size, (train, validation, test)))
+    renamed = {old: new for old, new in zip(seen["with_pauses"].tolist(), digests, strict=True) if old != new}
+    tested = test[SHOWN].assign(row=rows)
+    return Fold(number, problem, tested, sounds, truth, ids, sizes, unpredicted[SHOWN], renamed)
+
+
+def are_predicted(clips: pd.DataFrame) -> pd.Series:
+    """Return a mask of the clips that get a prediction. One that has a label is scored, speech or not."""
+    return clips["speech"] | (clips["label"] != "")
 
 
 def _size(clips: pd.DataFrame) -> SideSize:
@@ -141,6 +160,18 @@ def _speaker_numbers(clips: pd.DataFrame) -> tuple[tuple[int, ...], tuple[str, .
         clips["corpus"].astype(str) + "/" + speakers if "corpus" in clips else speakers
     )
     return tuple(np.where(numbers < 0, UNKNOWN_SPEAKER, numbers).tolist()), tuple(ids)
+
+
+def _without_pauses(clips: pd.DataFrame) -> pd.DataFrame:
+    """Return the clips without their long pauses. The column `with_pauses` keeps their former digests."""
+    changed = [
+        sound.without(digest, pauses) if pauses else (sound, digest)
+        for sound, digest, pauses in zip(
+            clips["sound"], clips["digest"].tolist(), clips["pauses"], strict=True
+        )
+    ]
+    sounds, digests = zip(*changed, strict=True)
+    return clips.assign(with_pauses=clips["digest"], sound=sounds, digest=digests)
 
 
 def _degraded(clips: pd.DataFrame, spec: TaskSpec, noise: NoiseFolder | None) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """Work out which features a plan needs and the cache lacks."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -39,7 +38,7 @@ def uncached(
 
 
 def recordings(plan: Plan) -> dict[str, Recording]:
-    """Return every usable clip by its digest, along with its shortened or noisy versions."""
+    """Return every usable clip by its digest, along with the versions that tasks have altered."""
     found, seconds = {}, {}
     for corpus in plan.corpora.values():
         clips = corpus.clips.dropna(subset="seconds")
@@ -52,8 +51,7 @@ def recordings(plan: Plan) -> dict[str, Recording]:
         for fold in task.folds:
             for digest, sound in fold.sounds.items():
                 if digest not in found:
-                    length = min(seconds[sound.path, sound.span], sound.longest or math.inf)
-                    found[digest] = Recording(digest, sound, length)
+                    found[digest] = Recording(digest, sound, sound.seconds(seconds[sound.path, sound.span]))
     return found
 
 

@@ -16,6 +16,7 @@ from grid.planning.task_summary import show_task
 from grid.planning.tasks import Fold, Task, build_task, in_blocks
 from search_spaces.space import Space
 from trainables.corpora import Corpus
+from trainables.corpora.speech_index import SpeechIndex
 from trainables.errors import InputError, InputErrors, error_context
 from trainables.features.cache import FeatureStore, Means, cache_root
 from trainables.methods.auto import Auto
@@ -98,7 +99,7 @@ class Plan:
         return sum(system.search[0].trials for system in self.systems if system.search)
 
 
-def make_plan(study: Study) -> Plan:
+def make_plan(study: Study, speech: SpeechIndex | None = None) -> Plan:
     """Plan a study. If it has mistakes, one `InputError` lists all that can be found."""
     errors = InputErrors()
     spaces = {}
@@ -109,7 +110,7 @@ def make_plan(study: Study) -> Plan:
 
     sources: dict[str, Upstream | EmbeddingTable] = {}
     tasks = []
-    with Data(study) as data:
+    with Data(study, speech) as data:
         for entry in study.upstreams:
             with errors.gathered(f"upstream {entry.name}"):
                 sources[entry.name] = (
@@ -121,7 +122,7 @@ def make_plan(study: Study) -> Plan:
         for name, task_spec in study.tasks.items():
             if {*task_spec.sources, task_spec.tested} <= corpora.keys():
                 with errors.gathered(f"tasks.{name}"):
-                    tasks.append(build_task(name, study, corpora, data.noise_folder, data.here))
+                    tasks.append(build_task(name, study, corpora, data.noise_folder, data.here, data.speech))
     errors.raise_if_any()
     study, tasks = _with_ranges(study, spaces), in_blocks(tasks)
     study.limit_runs(sum(len(task.folds) for task in tasks))  # A split's folds are known only now.
@@ -182,6 +183,7 @@ def _search_for(
     default = "agreement" if task.mismatched and clips >= fewest else "validation"
     select = (search[0].select or default) if search else None
     too_few = f"estimating the target's statistics needs {fewest} clips, and it has {clips}"
+    too_few += " with speech" * task.has_clips_without_speech
     if clips < fewest and (method.adabn or select == "agreement"):
         raise InputError(too_few)
     if clips < fewest and method.standardises_target:

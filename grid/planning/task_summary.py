@@ -11,11 +11,14 @@ from grid.config.task import TaskSpec
 from grid.planning.bandwidth import bandwidth_remarks, narrowband_share
 from grid.planning.folds import Task
 from trainables.corpora import Corpus
+from trainables.corpora.cutting import are_stretches
 from trainables.corpora.noise import NoiseFolder
+from trainables.corpora.options import file_paths
 from trainables.corpora.splits import Sides, Split
 
 NAMED_DROPPED = 3  # Few, because the summary has to fit in an MLflow tag.
 SIDE_NAMES = ("Train", "Validation", "Test")
+UNSUITED = "Speech detection is off, also in an export, as the source does not sound like speech to it."
 
 
 def show_task(task: Task, console: Console) -> None:
@@ -61,10 +64,14 @@ def describe_corpus(name: str, corpus: Corpus, kept: pd.DataFrame) -> list[str]:
     elif published:
         text += f"; {corpus.found} were found where {published} are expected"
     for why, names in corpus.dropped.items():
-        first = ", ".join(name[-60:] for name in names[:NAMED_DROPPED])
-        text += f"; {len(names)} dropped ({why}): {first}{', …' * (len(names) > NAMED_DROPPED)}"
-    if corpus.reader.is_general and (cut := sum(sound.span is not None for sound in kept["sound"])):
+        text += f"; {len(names)} dropped ({why}): {_first(names)}"
+    stretch = are_stretches(kept)
+    if corpus.reader.is_general and (cut := sum(sound.span is not None for sound in kept["sound"][~stretch])):
         text += f"; {cut} are cut from their files by a start and an end"
+    if stretch.any():
+        text += f"; {stretch.sum()} are cut at pauses from {len(set(file_paths(kept[stretch])))} recordings"
+        if others_kept := (~stretch).sum():
+            text += f", and {others_kept} are not, as they have a label, start or end"
     if renamed := [f"{old:.40} as {new:.40}" for old, new in corpus.options.label_map.items()]:
         text += f"; it reads {', '.join(renamed[:20])}{', …' * (len(renamed) > 20)}"
     notes = [f"{text}."]
@@ -74,6 +81,23 @@ def describe_corpus(name: str, corpus: Corpus, kept: pd.DataFrame) -> list[str]:
             "for validation, but their speakers may be on both sides of a split."
         )
     return [*notes, corpus.reader.remark] if corpus.reader.remark else notes
+
+
+def _first(names: list[str]) -> str:
+    return ", ".join(name[-60:] for name in names[:NAMED_DROPPED]) + ", …" * (len(names) > NAMED_DROPPED)
+
+
+def speech_notes(target: pd.DataFrame) -> list[str]:
+    """Return notes on the target's clips that have no speech, and on those that have long pauses."""
+    notes = []
+    if names := target["clip"][~target["speech"]].tolist():
+        notes.append(
+            f"{len(names)} target clips have no speech ({_first(names)}). No method adapts to them, "
+            "and they get a prediction only if they have a label to be scored on."
+        )
+    if paused := target["pauses"].map(bool).sum():
+        notes.append(f"{paused} target clips have long pauses, which are cut out.")
+    return notes
 
 
 def no_speakers_note(source: str, spec: TaskSpec) -> str:
@@ -114,14 +138,15 @@ def transfer_notes(
     spec: TaskSpec, source: pd.DataFrame, target: pd.DataFrame, test: pd.DataFrame
 ) -> list[str]:
     """Return the notes for a task whose target is another corpus."""
-    notes = bandwidth_remarks(narrowband_share(source), narrowband_share(test), "the target's clips")
+    spoken = test[test["speech"]]
+    notes = bandwidth_remarks(narrowband_share(source), narrowband_share(spoken), "the target's clips")
     if len(test) < len(target):
         notes.append(
             "The target's other emotions stay in for adaptation, and are not scored."
             if spec.keep_other_emotions
             else "The target's labels serve only to leave out its other emotions, and to score."
         )
-    if unlabelled := (test["label"] == "").sum():
+    if unlabelled := (spoken["label"] == "").sum():
         notes.append(f"{unlabelled} target clips have no label: they get a prediction, and no score.")
     if namesakes := len(set(source["speaker"].unique()) & set(test["speaker"].unique()) - {""}):
         notes.append(

@@ -9,7 +9,7 @@ import pandas as pd
 
 from grid.config.study import Study
 from grid.planning.checked import read_checked
-from grid.planning.folds import Fold, Task, make_fold
+from grid.planning.folds import Fold, Task, are_predicted, make_fold
 from grid.planning.sources import (
     absent_labels,
     describe_labels,
@@ -21,16 +21,20 @@ from grid.planning.sources import (
     with_split_column,
     with_validation,
 )
+from grid.planning.speech import heard, suits, unheard
 from grid.planning.task_summary import (
+    UNSUITED,
     compare_with_paper,
     describe_corpus,
     mismatch_notes,
     no_speakers_note,
     shares_words,
+    speech_notes,
     transfer_notes,
 )
 from trainables.corpora import Corpus
 from trainables.corpora.noise import NoiseFolder
+from trainables.corpora.speech_index import SpeechIndex
 from trainables.corpora.splits import Sides, assign_folds
 from trainables.errors import InputError, InputErrors, error_list
 
@@ -41,6 +45,7 @@ def build_task(
     corpora: Mapping[str, Corpus],
     noise_folder: Callable[..., NoiseFolder] = NoiseFolder,
     here: Callable[[Path | str], Path] = Path,
+    speech: SpeechIndex | None = None,
 ) -> Task:
     """Build the named task, or raise an `InputError` that lists its problems.
 
@@ -53,8 +58,11 @@ def build_task(
     labelled = pd.concat(sources.values(), ignore_index=len(sources) > 1)
     notes = [note for each, clips in sources.items() for note in describe_corpus(each, corpora[each], clips)]
     errors, protocol, checked = InputErrors(), "", None
+    speech = speech or SpeechIndex()
+    detects = study.detect_speech and suits(sources.values(), speech)
+    notes += [UNSUITED] * (study.detect_speech and not detects)
     # The tested corpus with the clips of other emotions, which `keep_other_emotions` adapts on.
-    whole = spelled_as(labels, corpora[spec.tested].clips)
+    whole = unheard(spelled_as(labels, corpora[spec.tested].clips))
     if spec.target is not None:
         test = whole[whole["label"].isin([*labels, ""])]
         if test.empty:
@@ -62,12 +70,22 @@ def build_task(
                 f"{spec.target} has no clip with the task's labels; {describe_labels(whole)}. "
                 "If those are not labels, give the corpus `unlabelled: true`"
             )
-        splits = [(pooled(sources, test, spec, corpora), whole)]
         notes += describe_corpus(spec.target, corpora[spec.target], test)
-        notes += transfer_notes(spec, labelled, whole, test)
+        seen = whole if spec.keep_other_emotions else test
+        seen = heard(spec.target, seen, speech) if detects else seen
+        if not seen["speech"][test.index].any():
+            raise InputError(
+                f"no speech is heard in {spec.target}. To label its clips anyway, give the study "
+                "`detect_speech: false`"
+            )
         if spec.checked is not None:
-            checked = read_checked(here(spec.checked), corpora[spec.target], test, labels)
-            notes.append(checked.words)
+            checked = read_checked(here(spec.checked), corpora[spec.target], seen.loc[test.index], labels)
+            # Someone who listened to a clip and heard an emotion in it outranks the detector.
+            seen = seen.assign(speech=seen["speech"] | checked.confirms(seen))
+        test = seen.loc[test.index]
+        splits = [(pooled(sources, test, spec, corpora), seen)]
+        notes += transfer_notes(spec, labelled, whole, test) + speech_notes(seen)
+        notes += [checked.words] if checked else []
     elif spec.split is not None:
         split = corpora[spec.tested].split(spec.split, labelled)
         splits = [(split.sides(labelled, part), whole[whole["part"] == part]) for part in split.tests]
@@ -99,7 +117,7 @@ def build_task(
             continue
         with errors.gathered():
             sides = with_validation(sides, spec, by)
-            seen = all_emotions if spec.keep_other_emotions else sides.test
+            seen = all_emotions if spec.keep_other_emotions else all_emotions.loc[sides.test.index]
             shared |= _shared_audio(sides.train, sides.validation, seen)
             folds.append(make_fold(number, sides, seen, labels, spec, noise, checked))
     if shared:
@@ -111,9 +129,21 @@ def build_task(
     errors.raise_if_any()
     notes += mismatch_notes(spec, noise)
     mismatched = spec.degraded or spec.target is not None
-    tested = frozenset().union(*(sides.test["samples"].tolist() for sides, _ in splits))
+    tests = (all_emotions.loc[sides.test.index] for sides, all_emotions in splits)
+    tested = frozenset().union(*(clips["samples"][are_predicted(clips)].tolist() for clips in tests))
     return Task(
-        name, spec.sources, spec.tested, labels, folds, notes, mismatched, protocol, noise, checked, tested
+        name,
+        spec.sources,
+        spec.tested,
+        labels,
+        folds,
+        notes,
+        mismatched,
+        protocol,
+        noise,
+        checked,
+        tested,
+        detects_speech=detects,
     )
 
 
@@ -132,7 +162,7 @@ def all_speakers(task: Task, study: Study, corpora: Mapping[str, Corpus]) -> Fol
     spec = study.tasks[task.name].model_copy(update={"adapt_on": None})
     source, by = source_clips(task.labels, corpora[task.target]), split_column(corpora[task.target])
     labelled = source[source["label"].isin(task.labels)]
-    seen = source if spec.keep_other_emotions else labelled
+    seen = unheard(source if spec.keep_other_emotions else labelled)
     sides = with_validation(Sides(labelled, labelled), spec, by)
     return make_fold(len(task.folds), sides, seen, task.labels, spec, task.noise)
 

@@ -13,7 +13,9 @@ from trainables.errors import InputError, raise_if_any
 from trainables.files import atomic
 from trainables.results import ResultStore
 
-FORMAT = 3
+FORMAT = 4
+# Keys of a study, each with the value that keeps the earlier behaviour, and the format that brought it.
+LATER_KEYS = (("whole_clips", True, 2), ("detect_speech", False, 4))
 MARKER = "sergrid.json"
 PROVENANCE = "provenance.json"  # Marks a folder as an export, as MARKER does a study's.
 STUDY = "study.yaml"
@@ -47,6 +49,12 @@ def stored_format(folder: Path) -> int:
         with suppress(OSError, ValueError, KeyError, TypeError):
             return int(json.loads((folder / name).read_bytes())["format"])
     return FORMAT
+
+
+def stored_defaults(folder: Path) -> dict[str, bool]:
+    """Return the keys that did not exist in a folder's format, with the values that its study ran under."""
+    version = stored_format(folder)
+    return {key: value for key, value, since in LATER_KEYS if version < since}
 
 
 def stored_recipe(folder: Path) -> str | None:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import grid
@@ -46,10 +47,17 @@ def run_release(commit, home, studies, exported):
     subprocess.run(command, cwd=home, env=environment, check=True)
 
 
+def assert_predicted_as_before(new, old):
+    """An earlier release's table has no `note`, and its study noted no clip."""
+    table = predictions(new)
+    assert table["note"].isna().all()
+    pd.testing.assert_frame_equal(table.drop(columns="note"), predictions(old), check_exact=True)
+
+
 def assert_exported_alike(method):
     """Export a method again. The old export and the new one must both predict as the old code did."""
     grid.export("study", f"new-{method}", method=method)
-    assert predictions(Path(f"new-{method}")).equals(predictions(Path(method)))
+    assert_predicted_as_before(Path(f"new-{method}"), Path(method))
     expected = json.loads(Path(f"{method}.json").read_text())
     for export in (method, f"new-{method}"):
         for column, values in grid.predict(export, "long.wav").filter(regex="^p_").items():

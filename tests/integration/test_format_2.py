@@ -10,9 +10,9 @@ import pytest
 import grid
 from grid.cli import main
 from grid.storage.folder import FORMAT, stored_format
-from tests.helpers.releases import assert_exported_alike, run_release
-from tests.helpers.studies import ACROSS, assert_reproduced, small
-from tests.helpers.support import predictions, tracked, trials
+from tests.helpers.releases import assert_exported_alike, assert_predicted_as_before, run_release
+from tests.helpers.studies import ACROSS, assert_reproduced, finish, small
+from tests.helpers.support import tracked, trials
 
 pytestmark = pytest.mark.slow
 RELEASE = "9551275"
@@ -37,7 +37,7 @@ def test_its_folder_and_exports_open_whole(corpora, in_process, tmp_path, monkey
     assert Path("study/report/ranks.csv").read_text() == Path("old/report/ranks.csv").read_text()
     for method in ("sot", "dat"):
         assert_exported_alike(method)
-    assert_reproduced(Path("sot"), Path("again"))
+    assert_predicted_as_before(finish("sot/study.yaml", Path("again")), Path("sot"))
     assert_reproduced(Path("new-dat"), Path("new-again"))
 
     runs = {run.info.run_id for run in tracked(folder)}
@@ -46,7 +46,7 @@ def test_its_folder_and_exports_open_whole(corpora, in_process, tmp_path, monkey
         grid.run(source, folder)
         assert not in_process and stored_format(folder) == FORMAT
         assert {run.info.run_id for run in tracked(folder, "tags.current = 'true'")} == runs
-        pd.testing.assert_frame_equal(predictions(folder), predictions(old), check_exact=True)
+        assert_predicted_as_before(folder, old)
         pd.testing.assert_frame_equal(trials(folder), trials(old), check_exact=True)
 
     # A system that is added now is compared with the old ones, whose runs were logged with fewer settings.

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import scipy
 from trainables.audio.bandwidth import is_narrowband
 from trainables.audio.cuts import Mono, decode
 from trainables.audio.sound import Excerpt, Noise, Sound
+from trainables.audio.speech import without
 from trainables.errors import InputError, UnusableAudioError
 from trainables.files import DIGEST_LENGTH
 
@@ -73,16 +75,29 @@ def load(sound: Sound) -> np.ndarray:
 
 
 def load_all(sounds: Iterable[Sound]) -> dict[Sound, np.ndarray]:
-    """Load sounds as 16 kHz mono with any noise added, in one pass over each file."""
-    waves = {}
-    for sound, mono in chain.from_iterable(map(decode, by_file(sounds).values())):
+    return dict(load_each(sounds))
+
+
+def load_each(sounds: Iterable[Sound]) -> Iterator[tuple[Sound, np.ndarray]]:
+    """Yield sounds as 16 kHz mono with any noise added, in one pass over each file."""
+    # A sound with pauses is decoded whole, since it is shortened only after they are cut out.
+    wanted: dict[Sound, list[Sound]] = {}
+    for sound in dict.fromkeys(sounds):
+        wanted.setdefault(replace(sound, longest=None) if sound.pauses else sound, []).append(sound)
+    for decoded, mono in chain.from_iterable(map(decode, by_file(wanted).values())):
         if not isinstance(mono, Mono):
             raise mono
         wave = mono.wave
         if mono.rate != SAMPLE_RATE:
             wave = scipy.signal.resample_poly(wave, SAMPLE_RATE, mono.rate)
-        waves[sound] = _with_noise(wave, sound.noise) if sound.noise else wave
-    return waves
+        for sound in wanted[decoded]:
+            kept = _middle(without(wave, sound.pauses), sound.longest) if sound.pauses else wave
+            yield sound, _with_noise(kept, sound.noise) if sound.noise else kept
+
+
+def _middle(wave: np.ndarray, seconds: float | None) -> np.ndarray:
+    kept = min(len(wave), math.ceil(seconds * SAMPLE_RATE)) if seconds else len(wave)
+    return wave[(len(wave) - kept) // 2 :][:kept]
 
 
 def _with_noise(wave: np.ndarray, noise: Noise) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from trainables.audio.speech import Spans
 from trainables.files import fingerprint
 
 
@@ -26,13 +27,14 @@ class Noise:
 
 @dataclass(frozen=True)
 class Sound:
-    """A clip's audio: a file or a part of one, perhaps shortened and with noise added."""
+    """A clip's audio: a file or a part of one, perhaps with its pauses cut out, shortened, or made noisy."""
 
     path: str
     span: tuple[float, float] | None = None  # Start and end in seconds. The end may lie past the file's.
     longest: float | None = None  # Keep only this many seconds, from the middle.
     noise: Noise | None = None
     channel: int | None = None  # Take this channel instead of mixing them all.
+    pauses: Spans = ()  # Cut out before any shortening. In seconds from its start.
 
     def __str__(self) -> str:
         span = f"#t={self.span[0]},{self.span[1]}".removesuffix(",inf") if self.span else ""
@@ -41,6 +43,10 @@ class Sound:
     @property
     def times(self) -> tuple[float, float]:
         return self.span or (0, math.inf)
+
+    def seconds(self, of_span: float) -> float:
+        """Return the length that is left of its span, once it is without its pauses and shortened."""
+        return min(of_span - sum(end - start for start, end in self.pauses), self.longest or math.inf)
 
     def digest(self, of_file: str) -> str:
         """Return the clip's name in the cache and in run ids, given the digest of its file."""
@@ -52,6 +58,10 @@ class Sound:
         """Return the sound shortened and with noise added, and its new digest."""
         added = noise and ([(each.digest, each.position) for each in noise.excerpts], noise.snr_db)
         return replace(self, longest=longest, noise=noise), fingerprint(digest, longest, added)
+
+    def without(self, digest: str, pauses: Spans) -> tuple["Sound", str]:
+        """Return the sound with these pauses cut out, and its new digest."""
+        return replace(self, pauses=pauses), fingerprint(digest, "pauses", pauses)
 
 
 def repaired_digest(digest: str) -> str:

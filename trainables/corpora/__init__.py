@@ -1,6 +1,7 @@
 """Read a corpus. Each reader turns one layout on disk into the same table of clips."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -71,6 +72,11 @@ class Corpus:
         """The number of clips to compare with the published count, which includes known bad clips."""
         bad = [names for why, names in self.dropped.items() if why not in (NO_AUDIO, NO_LABEL)]
         return len(self.clips) + sum(map(len, bad))
+
+    def keeping(self, clips: pd.DataFrame, dropped: Mapping[str, list[str]]) -> "Corpus":
+        """Return the corpus with these clips, and with more names among its dropped ones."""
+        more = {why: self.dropped.get(why, []) + names for why, names in dropped.items()}
+        return replace(self, clips=clips, dropped=self.dropped | more)
 
     def split(self, name: str, clips: pd.DataFrame) -> Split:
         return given_split(clips) if name == GIVEN else self.reader.splits[name]

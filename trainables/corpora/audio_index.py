@@ -72,7 +72,7 @@ class AudioIndex:
                     self._seen[path] = known
                 else:
                     unknown.append(path)
-        _threaded_map(self._hash, unknown)
+        threaded_map(self._hash, unknown)
         return [self._seen[path][1] for path in paths]
 
     def examine_all(self, sounds: Sequence[Sound]) -> list[AudioInfo | UnusableAudioError]:
@@ -80,7 +80,7 @@ class AudioIndex:
         files = self.digests([sound.path for sound in sounds])
         known = [self._infos.get(sound.digest(file)) for sound, file in zip(sounds, files, strict=True)]
         unknown = audio.by_file(sound for sound, info in zip(sounds, known, strict=True) if not info)
-        examined = dict(chain.from_iterable(_threaded_map(self._examine, list(unknown.values()))))
+        examined = dict(chain.from_iterable(threaded_map(self._examine, list(unknown.values()))))
         return [info or examined[sound] for sound, info in zip(sounds, known, strict=True)]
 
     def _hash(self, path: str) -> None:
@@ -126,7 +126,7 @@ def _stamp(path: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}" if regular else ""
 
 
-def _threaded_map[S, T](work: Callable[[S], T], items: list[S]) -> list[T]:
+def threaded_map[S, T](work: Callable[[S], T], items: list[S]) -> list[T]:
     size = min(BATCH, len(items) // (4 * THREADS) + 1)  # Spread even a few files: they may be long.
     batches = [items[start : start + size] for start in range(0, len(items), size)]
     with ThreadPoolExecutor(THREADS) as threads:

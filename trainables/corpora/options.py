@@ -32,6 +32,8 @@ class Options:
     unlabelled: bool = False
     no_speakers: bool = False
     skip_unusable: bool = False
+    cut_at_pauses: bool = False
+    channels_as_speakers: bool = False
 
 
 def extractor(pattern: str) -> Callable[[str], str]:

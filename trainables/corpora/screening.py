@@ -1,7 +1,6 @@
 """Decode a corpus's clips before training, to find those that cannot be used."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 import pandas as pd
 
@@ -12,11 +11,18 @@ from trainables.corpora.audio_index import AudioIndex
 
 TWO_LABELS = "the same audio with two labels"
 
+type Faults = dict[str, list[str]]  # The descriptions of a corpus's faults, by kind.
 
-def screened(corpus: Corpus, wanted: pd.Series, index: AudioIndex) -> tuple[Corpus, dict[str, list[str]]]:
+
+def unusable_as(kind: str) -> str:
+    """Return the reason under which clips with this kind of fault are listed as dropped."""
+    return f"unusable: {kind}"
+
+
+def screened(corpus: Corpus, wanted: pd.Series, index: AudioIndex) -> tuple[Corpus, Faults]:
     """Decode the `wanted` clips, and add their `AudioInfo` as columns.
 
-    Return the corpus without its unusable clips, and the descriptions of their faults by kind.
+    Return the corpus without its unusable clips, and their faults.
     """
     # A row whose file is missing is a fault whatever its label. It may be no clip at all, such as a total.
     files = index.digests([sound.path for sound in corpus.clips["sound"]])
@@ -42,6 +48,6 @@ def screened(corpus: Corpus, wanted: pd.Series, index: AudioIndex) -> tuple[Corp
             copies = [f"{each.sound} ({each.label})" for each in same.itertuples()]
             faults[TWO_LABELS].append(" and ".join(copies))
             unusable[TWO_LABELS] += list(same.index)
-    skipped = {f"unusable: {kind}": clips["clip"][rows].tolist() for kind, rows in unusable.items()}
+    skipped = {unusable_as(kind): clips["clip"][rows].tolist() for kind, rows in unusable.items()}
     kept = clips.drop([row for rows in unusable.values() for row in rows])
-    return replace(corpus, clips=kept, dropped=corpus.dropped | skipped), faults
+    return corpus.keeping(kept, skipped), faults

@@ -84,15 +84,14 @@ def _drawn(study: Study, name: str, clips: int) -> tuple[list[str], list[audio.S
         if spec.checked is not None and not data.here(spec.checked).exists():
             spec.checked = None  # It may be the very file that is to be written.
         with error_context(f"tasks.{name}"):
-            task = build_task(name, study, corpora, data.noise_folder, data.here)
+            task = build_task(name, study, corpora, data.noise_folder, data.here, data.speech)
     [fold] = task.folds
     sound_of = [fold.sounds[digest] for digest in fold.problem.target + fold.problem.unseen]
     tested = fold.test.assign(samples=corpora[task.target].clips["samples"]).sort_values("clip")
-    tested = tested.drop_duplicates("samples")
+    tested = tested[tested["speech"]].drop_duplicates("samples")
     if clips >= len(tested):
-        raise InputError(
-            f"the target has only {len(tested)} clips; draw fewer with --clips, or label them all"
-        )
+        count = f"{len(tested)} clips" + " with speech" * task.has_clips_without_speech
+        raise InputError(f"the target has only {count}; draw fewer with --clips, or label them all")
     drawn = tested.sort_values(
         "samples", key=lambda hashes: hashes.map(lambda each: fingerprint("sample", each))
     )[:clips]

@@ -122,7 +122,7 @@ def test_all_of_jtes_gives_the_published_counts(tmp_path, monkeypatch):
     )
 
     def task(corpus, *overrides):
-        return build_task("jtes", paper_study("jtes", *overrides), {"jtes": corpus})
+        return build_task("jtes", paper_study("jtes", "detect_speech=false", *overrides), {"jtes": corpus})
 
     whole = task(corpus)
     assert whole.protocol == "jtes" and list(whole.folds[0].test["label"].value_counts()) == [100] * 4
@@ -151,7 +151,8 @@ def test_partitions_of_the_published_sizes_make_the_papers_task(name, sizes):
     ]
     clips = pd.DataFrame(rows, columns=["clip", "label", "speaker", "part"])
     clips = clips.assign(digest=clips["clip"], sound=clips["clip"], samples=clips["clip"], speaker_known=True)
-    assert build_task(name, paper_study(name), {name: Corpus(READERS[name], clips, {})}).protocol == name
+    study = paper_study(name, "detect_speech=false")
+    assert build_task(name, study, {name: Corpus(READERS[name], clips, {})}).protocol == name
 
 
 @pytest.mark.slow
