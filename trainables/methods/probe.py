@@ -125,9 +125,13 @@ class Probe(OnMeans):
 
     @torch.no_grad()
     def _probabilities(self, weights: Weights, inputs: TimeMeans, rows: Tensor) -> Tensor:
-        alone = {name: tensor[None].to(inputs.device) for name, tensor in weights.items()}
-        logits = [self._logits(alone, inputs.take(some[None]))[0] for some in rows.split(1024)]
+        weights = {name: tensor.to(inputs.device) for name, tensor in weights.items()}
+        logits = [self.logits(weights, inputs.take(some[None])[0]) for some in rows.split(1024)]
         return torch.cat(logits).softmax(dim=1)
+
+    def logits(self, weights: Weights, means: Tensor) -> Tensor:
+        """Return one model's logits for time-means [layers, clips, width], which it overwrites."""
+        return self._logits({name: tensor[None] for name, tensor in weights.items()}, means[None])[0]
 
     def _logits(self, stack: Weights, means: Tensor, keep: Tensor | None = None) -> Tensor:
         scaled = means.sub_(stack["centre"]).mul_(stack["gain"])

@@ -18,7 +18,7 @@ from trainables.models.ecapa import Ecapa
 from trainables.problem import Problem
 from trainables.shares import even, known_shares
 from trainables.training.batches import shuffled_batches
-from trainables.training.inputs import ClipMeans, Crops, FrameCrops, MeanCrops
+from trainables.training.inputs import ClipMeans, Crops, FrameCrops, MeanCrops, Transform
 from trainables.training.loop import Domains, forward_full_clips, probabilities, train
 from trainables.training.monitor import Monitor
 from trainables.training.objective import Objective
@@ -144,10 +144,11 @@ class Source(Method):
     def fit(self, inputs: Crops, runs: Sequence[tuple[Problem, int]], monitor: Monitor) -> list[Fitted]:
         [(problem, seed)] = runs
         prepared = self.prepared(inputs, problem)
+        source = prepared.domains.source
         # Weights are initialised on the CPU, so a seed gives the same ones on every device.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            model = self._model(prepared.domains.source, problem.classes)
+            model = self._model(source.layers, source.width, problem.classes).to(source.device)
             objective = self.objective(problem.classes).to(inputs.device)
         weights, held_out, curves = train(
             model,
@@ -234,13 +235,16 @@ class Source(Method):
 
     def restored(self, weights: Weights, inputs: Crops) -> Classifier:
         """Return the trained model with these weights, for `inputs` that are already normalised."""
-        model = self._model(inputs, classes=len(weights["classify.bias"]))
+        return self.trained_model(weights, inputs.layers, inputs.width).to(inputs.device)
+
+    def trained_model(self, weights: Weights, layers: int, width: int) -> Classifier:
+        """Return the model with these weights on the CPU, for normalised inputs of this shape."""
+        model = self._model(layers, width, classes=len(weights["classify.bias"]))
         model.load_state_dict({name: each for name, each in weights.items() if not name.startswith(PREFIX)})
         return model
 
-    def _model(self, inputs: Crops, classes: int) -> Classifier:
-        encoder = ENCODERS[self.encoder][0](inputs.width, self.channels)
-        return Classifier(encoder, inputs.layers, self.embedding, classes).to(inputs.device)
+    def _model(self, layers: int, width: int, classes: int) -> Classifier:
+        return Classifier(ENCODERS[self.encoder][0](width, self.channels), layers, self.embedding, classes)
 
     @property
     def _frames(self) -> Frames:
@@ -254,14 +258,19 @@ class Source(Method):
         self, weights: Weights, inputs: Crops, clips: Sequence[str], speakers: Sequence[int] = ()
     ) -> Crops:
         """Return the clips as the encoder gets them, given the normalisation in `weights`."""
-        normalisation = normalisation_in(weights, inputs.device)
+        transform = self.transform(weights, inputs.device)
+        return inputs.transformed(clips, transform, speakers if self.reads_speakers else ())
+
+    def transform(self, weights: Weights, device: torch.device) -> Transform:
+        """Return the map from cached features to the encoder's inputs."""
+        normalisation = normalisation_in(weights, device)
 
         def transform(values: Tensor, ids: Tensor) -> Tensor:
             values = self._selected(values)
             values = normalisation(values, ids) if normalisation else values
             return values if self.layers == "learned" else values.flatten(-2).unsqueeze(-2)
 
-        return inputs.transformed(clips, transform, speakers if self.reads_speakers else ())
+        return transform
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,5 +21,10 @@ class Fbank:
         energies = torchaudio.compliance.kaldi.fbank(
             wave[None], num_mel_bins=self.bins, sample_frequency=SAMPLE_RATE, dither=0.0
         ).T
-        deltas = torchaudio.functional.compute_deltas(energies)
-        return torch.cat([energies, deltas, torchaudio.functional.compute_deltas(deltas)]).T[:, None]
+        return with_deltas(energies)
+
+
+def with_deltas(energies: Tensor) -> Tensor:
+    """Return [frames, 1, 3 × bins] for log energies [bins, frames]."""
+    deltas = torchaudio.functional.compute_deltas(energies)
+    return torch.cat([energies, deltas, torchaudio.functional.compute_deltas(deltas)]).T[:, None]

@@ -1,4 +1,7 @@
-"""Batching for the transformer upstreams, such that a clip's features do not depend on its batch."""
+"""Batching for the transformer upstreams, such that a clip's features do not depend on its batch.
+
+The ONNX export traces `alone`. Code on that path takes a length from `shape`, because `len` would fix it.
+"""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -30,6 +33,10 @@ class TransformerExtractor(ABC):
     def encode(self, waves: list[Tensor], valid: Tensor) -> list[Tensor]:
         """Return every hidden state as [clips, frames, width]. `valid` is false on padding frames."""
 
+    @abstractmethod
+    def alone(self, wave: Tensor) -> Tensor:
+        """Return one clip's [frames, layers, width], by steps that are the same for every length."""
+
     def __call__(self, waves: list[Tensor]) -> list[Tensor]:
         counts = [self.frames(len(wave)) for wave in waves]
         by_length = defaultdict(list)
@@ -54,7 +61,7 @@ class TransformerExtractor(ABC):
 def padded(clips: list[Tensor], length: int) -> Tensor:
     """Stack clips, each zero-padded or cut to `length` in its first dimension."""
     others = (0, 0) * (clips[0].dim() - 1)
-    return torch.stack([functional.pad(clip, (*others, 0, length - len(clip))) for clip in clips])
+    return torch.stack([functional.pad(clip, (*others, 0, length - clip.shape[0])) for clip in clips])
 
 
 def convolve(frames: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:

@@ -38,7 +38,9 @@ class Wav2Vec2(TransformerExtractor):
         if upstream.batch_norm:
             # The batch norm makes the padding non-zero, which the positional convolution would mix in.
             norm = self.model.encoder.pos_conv_embed.batch_norm
-            norm.register_forward_hook(lambda _, __, states: states * seen.valid[:, None])
+            norm.register_forward_hook(
+                lambda _, __, states: states if seen.valid is None else states * seen.valid[:, None]
+            )
 
     @staticmethod
     def require_weights(upstream: Upstream) -> None:
@@ -48,11 +50,19 @@ class Wav2Vec2(TransformerExtractor):
         # At a low frame rate, the receptive field can be longer than a clip.
         return super().__call__([w if len(w) >= self.reach else padded([w], self.reach)[0] for w in waves])
 
+    def alone(self, wave: Tensor) -> Tensor:
+        wave = self.upload(padded([wave], torch.sym_max(wave.shape[0], self.reach))[0])
+        convolved = self._convolved_chunk(wave, self._parameters(wave))
+        return torch.stack(self._hidden_states(convolved[None], None), dim=2).squeeze(0)
+
     def frames(self, samples: int) -> int:
         return (samples - self.reach) // self.hop + 1
 
     def encode(self, waves: list[Tensor], valid: Tensor) -> list[Tensor]:
         convolved = padded([self._convolved(self.upload(wave)) for wave in waves], valid.shape[1])
+        return self._hidden_states(convolved, valid)
+
+    def _hidden_states(self, convolved: Tensor, valid: Tensor | None) -> list[Tensor]:
         projected = self.model.feature_projection(convolved)
         states = projected[0] if isinstance(projected, tuple) else projected  # The families differ.
         self._seen.states, self._seen.valid = [], valid
@@ -65,22 +75,28 @@ class Wav2Vec2(TransformerExtractor):
 
     def _convolved(self, wave: Tensor) -> Tensor:
         """Return one clip's [frames, channels]. In a batch, padding would change the first group norm."""
+        parameters, step = self._parameters(wave), FRAMES_AT_ONCE[self.device.type] * self.hop
+        starts = range(0, len(wave) - self.reach + 1, step)
+        chunks = (wave[start : start + step - self.hop + self.reach] for start in starts)
+        return torch.cat([self._convolved_chunk(chunk, parameters) for chunk in chunks])
+
+    def _parameters(self, wave: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Return each convolution's weight and bias for this clip."""
         parameters = [
             (kernel, layer.conv.bias) for kernel, layer in zip(self.kernels, self.convolutions, strict=True)
         ]
         if isinstance(self.convolutions[0].layer_norm, nn.GroupNorm):
             parameters[0] = _normalised_over_time(self.convolutions[0], wave)
-        step = FRAMES_AT_ONCE[self.device.type] * self.hop
-        chunks = []
-        for start in range(0, len(wave) - self.reach + 1, step):
-            states = wave[start : start + step - self.hop + self.reach, None]
-            for layer, (kernel, bias) in zip(self.convolutions, parameters, strict=True):
-                states = convolve(states, kernel, bias, layer.conv.stride[0])
-                if isinstance(getattr(layer, "layer_norm", None), nn.LayerNorm):
-                    states = layer.layer_norm(states)
-                states = layer.activation(states)
-            chunks.append(states)
-        return torch.cat(chunks)
+        return parameters
+
+    def _convolved_chunk(self, chunk: Tensor, parameters: list[tuple[Tensor, Tensor]]) -> Tensor:
+        states = chunk[:, None]
+        for layer, (kernel, bias) in zip(self.convolutions, parameters, strict=True):
+            states = convolve(states, kernel, bias, layer.conv.stride[0])
+            if isinstance(getattr(layer, "layer_norm", None), nn.LayerNorm):
+                states = layer.layer_norm(states)
+            states = layer.activation(states)
+        return states
 
 
 def _normalised_over_time(layer: Any, wave: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,7 +109,7 @@ def _normalised_over_time(layer: Any, wave: Tensor) -> tuple[Tensor, Tensor]:
     windows = wave.double().unfold(0, conv.kernel_size[0], conv.stride[0])
     weight, mean = conv.weight[:, 0].double(), windows.mean(dim=0)
     centred = windows - mean
-    variance = (weight @ (centred.T @ centred / len(centred)) * weight).sum(dim=1)
+    variance = (weight @ (centred.T @ centred / centred.shape[0]) * weight).sum(dim=1)
     weight = weight * (norm.weight / (variance + norm.eps).sqrt())[:, None]
     return weight[..., None].float(), (norm.bias - weight @ mean).float()
 

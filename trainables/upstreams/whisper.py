@@ -41,19 +41,27 @@ class Whisper(TransformerExtractor):
         # Drop the frames of the padding to 30 s.
         return [frames[: self.frames(len(wave))] for frames, wave in zip(states, waves, strict=True)]
 
+    def alone(self, wave: Tensor) -> Tensor:
+        heard = padded([wave], PADDED_SAMPLES)[0] if self.pad else wave
+        valid = torch.ones(1, self.frames(heard.shape[0]), dtype=torch.bool, device=self.device)
+        return torch.stack(self.encode([heard], valid), dim=2).squeeze(0)[: self.frames(wave.shape[0])]
+
     def frames(self, samples: int) -> int:
         return (samples // HOP + 1) // 2
 
     def encode(self, waves: list[Tensor], valid: Tensor) -> list[Tensor]:
-        steps = self.within([len(wave) // HOP for wave in waves], 2 * valid.shape[1])[..., None]
+        steps = self.within([wave.shape[0] // HOP for wave in waves], 2 * valid.shape[1])[..., None]
         return self.encoder(self._log_mel(waves, steps), steps, valid)
+
+    def power_spectra(self, samples: Tensor) -> Tensor:
+        """Return [clips, steps, frequencies]."""
+        return torch.fft.rfft(samples.unfold(1, FOURIER_SAMPLES, HOP) * self.window).abs().square()
 
     def _log_mel(self, waves: list[Tensor], steps: Tensor) -> Tensor:
         """Return [clips, steps, bands]. Reflection padding and the level's floor apply to each clip alone."""
         mirrored = [functional.pad(wave[None], (FOURIER_SAMPLES // 2,) * 2, "reflect")[0] for wave in waves]
         samples = self.upload(padded(mirrored, (steps.shape[1] - 1) * HOP + FOURIER_SAMPLES))
-        power = torch.fft.rfft(samples.unfold(1, FOURIER_SAMPLES, HOP) * self.window).abs().square()
-        level = (power @ self.mel_filters * steps).clamp(min=1e-10).log10()
+        level = (self.power_spectra(samples) @ self.mel_filters * steps).clamp(min=1e-10).log10()
         return (level.maximum(level.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
 
 

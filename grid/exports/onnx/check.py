@@ -1,0 +1,56 @@
+"""Check a written graph against PyTorch, on generated clips."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+
+from grid.exports.stored import StoredModel
+from trainables.audio import SAMPLE_RATE, Sound
+from trainables.calibration import sharpened
+from trainables.errors import InputError
+from trainables.features.cache import FeatureStore
+from trainables.features.extract import Recording, Shard, extract
+
+TOLERANCE = 1e-3
+# A model is often sure about generated sound, and a fault then shows only in the small probabilities.
+LOG_TOLERANCE, SMALLEST = 0.05, 1e-25
+
+
+def require_agreement(model: StoredModel, graph: Path) -> None:
+    """Raise an `InputError` unless the graph predicts as PyTorch does, on one short window and on two."""
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    waves = [_buzz(SAMPLE_RATE // 2), _buzz(model.upstream.window_seconds * SAMPLE_RATE + 321)]
+    found = np.concatenate([session.run(None, {"audio": wave[None]})[0] for wave in waves])
+    expected = _in_pytorch(model, waves)
+    logarithms = np.log(np.clip([found, expected], SMALLEST, None))
+    difference = np.abs(found - expected).max()
+    if not (difference <= TOLERANCE and np.allclose(*logarithms, rtol=0.01, atol=LOG_TOLERANCE)):
+        raise InputError(
+            f"the ONNX graph does not predict as PyTorch does: on generated audio, its probabilities differ "
+            f"by up to {difference:.2g}, and their logarithms by {np.ptp(logarithms, axis=0).max():.2g}; "
+            "export without --onnx"
+        )
+
+
+def _buzz(samples: int) -> np.ndarray:
+    """Return a gliding sawtooth in faint noise, in bursts with digital silence between them."""
+    seconds = np.arange(samples) / SAMPLE_RATE
+    sawtooth = (150 * seconds + 10 * np.sin(3 * seconds)) % 1 - 0.5
+    noise = np.random.default_rng(0).normal(0, 0.01, samples)
+    return ((0.3 * sawtooth + noise) * np.clip(np.sin(9 * seconds) + 0.8, 0, 1)).astype(np.float32)
+
+
+def _in_pytorch(model: StoredModel, waves: list[np.ndarray]) -> np.ndarray:
+    method, device, names = model.method, torch.device("cpu"), [str(row) for row in range(len(waves))]
+    recordings = (
+        Recording(name, Sound("generated audio"), len(wave) / SAMPLE_RATE)
+        for name, wave in zip(names, waves, strict=True)
+    )
+    with tempfile.TemporaryDirectory(prefix="sergrid-") as cache:
+        features = FeatureStore(Path(cache), model.upstream, method.feature_kind)
+        extract(Shard((features,), tuple(recordings)), device, waves)
+        probabilities = method.predict(model.weights, method.inputs(features, names, device), names)
+    return sharpened(probabilities, model.logit_factor)
