@@ -15,8 +15,8 @@ from trainables.features.cache import FeatureStore
 from trainables.features.extract import Recording, Shard, extract
 
 TOLERANCE = 1e-3
-# A model is often sure about generated sound, and a fault then shows only in the small probabilities.
-LOG_TOLERANCE, SMALLEST = 0.05, 1e-25
+# A model may be sure about generated sound, or calibrated to be unsure. Only its logits then show a fault.
+LOGIT_TOLERANCE, SMALLEST = 0.05, 1e-25
 
 
 def require_agreement(model: StoredModel, graph: Path) -> None:
@@ -25,12 +25,13 @@ def require_agreement(model: StoredModel, graph: Path) -> None:
     waves = [_buzz(SAMPLE_RATE // 2), _buzz(model.upstream.window_seconds * SAMPLE_RATE + 321)]
     found = np.concatenate([session.run(None, {"audio": wave[None]})[0] for wave in waves])
     expected = _in_pytorch(model, waves)
-    logarithms = np.log(np.clip([found, expected], SMALLEST, None))
+    logits = np.log(np.clip([found, expected], SMALLEST, None)) / model.logit_factor
+    logits -= logits.max(axis=2, keepdims=True)
     difference = np.abs(found - expected).max()
-    if not (difference <= TOLERANCE and np.allclose(*logarithms, rtol=0.01, atol=LOG_TOLERANCE)):
+    if not (difference <= TOLERANCE and np.allclose(logits[0], logits[1], rtol=0.01, atol=LOGIT_TOLERANCE)):
         raise InputError(
-            f"the ONNX graph does not predict as PyTorch does: on generated audio, its probabilities differ "
-            f"by up to {difference:.2g}, and their logarithms by {np.ptp(logarithms, axis=0).max():.2g}; "
+            "the ONNX graph does not predict as PyTorch does: on generated audio, its probabilities differ "
+            f"by up to {difference:.2g}, and its logits by {np.ptp(logits, axis=0).max():.2g}; "
             "export without --onnx"
         )
 

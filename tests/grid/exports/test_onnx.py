@@ -1,10 +1,12 @@
 import json
+import logging
 import os
 import subprocess
 import sys
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ import soundfile
 
 import grid
 from grid import InputError
+from grid.exports import layout
 from grid.exports.onnx import require_convertible, write_onnx
 from grid.exports.stored import read_model
 from tests.helpers.checkpoints import LARGE
@@ -30,21 +33,32 @@ MLP = {"channels": 16, "embedding": 8, "steps": 20, "batch_size": 8, "refit": Fa
 PAPER = MLP | {"recipe": "paper", "crop_seconds": 0.5}
 PROBE = {"steps": 30, "lr": 0.01, "hidden": 16}
 SLOW_FRAMES = {"conv_stride": [5, 4, 2, 2, 2, 2, 2]}  # A frame then takes more than 25 ms of audio.
+SMALLEST = {"num_hidden_layers": 1, "conv_dim": [16] * 2, "conv_kernel": [20, 20], "conv_stride": [20, 16]}
 # The shortest clip, 0.5 s, one whole window of 4 s, windows that differ by a sample, and 60 s.
 SAMPLES = [400, 8000, 64_000, 64_001, 486_403, 960_000]
 
 
 def case(family, method, settings, config=None, whole_clips=False, extended=True, **upstream):
-    name = "-".join(
-        [family, *upstream, *["whole"] * whole_clips, method, *["paper"] * ("recipe" in settings)]
-    )
+    name = "-".join([family, *upstream, *["whole"] * whole_clips, method])
     marks = [pytest.mark.extended] * extended
     return pytest.param(family, config or {}, upstream, whole_clips, {method: settings}, id=name, marks=marks)
 
 
 def export(corpora, folder, methods, **changes):
-    grid.export(finish(small(corpora, ACROSS, methods, **changes), folder / "study"), folder / "export")
-    return folder / "export"
+    """An export with a fixed factor: calibration would give such weak models nearly even probabilities."""
+    out = folder / "export"
+    provenance = grid.export(finish(small(corpora, ACROSS, methods, **changes), folder / "study"), out)
+    layout.write_json(
+        out / layout.MODEL, json.loads((out / layout.MODEL).read_text()) | {"logit_factor": 0.7}
+    )
+    layout.write_json(out / layout.PROVENANCE, provenance | {"sha256": layout.hashes(out)})
+    return out
+
+
+def convert(folder):
+    # While pytest captures this logger, PyTorch describes every step of tracing, which is slow.
+    with patch.object(logging.getLogger("torch.__trace"), "handlers", []):
+        write_onnx(read_model(folder), folder)
 
 
 def run_graph(folder, samples):
@@ -83,8 +97,8 @@ def example(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def converted(corpora, tmp_path_factory):
-    folder = export(corpora, tmp_path_factory.mktemp("fbank"), {"sot": MLP | {"crop_seconds": 0.3}})
-    write_onnx(read_model(folder), folder)
+    folder = export(corpora, tmp_path_factory.mktemp("fbank"), {"source": MLP | {"crop_seconds": 0.3}})
+    convert(folder)
     return folder
 
 
@@ -141,8 +155,8 @@ def test_a_graph_that_differs_from_pytorch_is_not_kept(converted, tmp_path, monk
 @pytest.mark.parametrize(
     ("family", "config", "upstream", "whole_clips", "methods"),
     [
-        case("whisper", "auto", {}, extended=False),
-        case("wav2vec2", "probe", PROBE, extended=False, normalize=True),
+        case("whisper", "auto", {}, {"encoder_layers": 1}, extended=False),
+        case("wav2vec2", "probe", PROBE, SMALLEST, extended=False, normalize=True),
         case("fbank", "sot", PAPER),
         case("fbank", "linear", {}, normalize=True),
         case("whisper", "dat", MLP, pad=True),
@@ -167,7 +181,7 @@ def test_the_graph_quietly_matches_predict(
     if family == "whisper":  # As with the largest one, whose weights go into a file of their own.
         monkeypatch.setattr("grid.exports.onnx.graph.MOST_INNER_BYTES", 1000)
     capfd.readouterr()
-    write_onnx(read_model(folder), folder)
+    convert(folder)
     assert capfd.readouterr() == ("", "")
     assert (folder / "model.onnx.data").exists() == (family == "whisper")
 
