@@ -9,6 +9,7 @@ import pytest
 
 import grid
 from grid.cli import main
+from grid.config.loading import load_study
 from grid.storage.folder import FORMAT, stored_format
 from tests.helpers.releases import assert_exported_alike, assert_predicted_as_before, run_release
 from tests.helpers.studies import ACROSS, assert_reproduced, finish, small
@@ -45,6 +46,7 @@ def test_its_folder_and_exports_open_whole(corpora, in_process, tmp_path, monkey
     for source in ("study/study.yaml", study | {"methods": upgraded}):
         grid.run(source, folder)
         assert not in_process and stored_format(folder) == FORMAT
+        assert load_study("study/study.yaml").detect_speech == isinstance(source, dict)
         assert {run.info.run_id for run in tracked(folder, "tags.current = 'true'")} == runs
         assert_predicted_as_before(folder, old)
         pd.testing.assert_frame_equal(trials(folder), trials(old), check_exact=True)

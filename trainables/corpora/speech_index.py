@@ -1,8 +1,8 @@
 """Remember in the cache what the speech detector heard, so that it listens to a sound only once."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ class Channel(NamedTuple):
 
 
 class SpeechIndex:
-    """The detector's answers, by the digest of what it heard. Sounds are given by their digests too.
+    """The detector's answers, by the digest of what it heard. Each method takes sounds by digest.
 
     The answers are spread over files by the first digits of their keys, so that a corpus finds them
     wherever it has moved, and a small one reads few.
@@ -37,25 +37,24 @@ class SpeechIndex:
         """Return whether the detector clearly hears a sample of these sounds as speech."""
         sample = sorted(sounds)[: speech.SAMPLE_CLIPS]
         key = fingerprint("suits", sample)
-
-        def ask(_: object) -> dict[str, bool]:
-            waves = (wave for _, wave in audio.load_each(map(sounds.__getitem__, sample)))
-            return {key: bool(speech.suits(waves))}
-
-        self._ask(ask, self._unknown([key]))
+        if self._unknown([key]):
+            with self._remembered() as new:
+                waves = (wave for _, wave in audio.load_each(sounds[digest] for digest in sample))
+                new[key] = bool(speech.suits(waves))
         return self._answers[key]
 
     def heard(self, sounds: Mapping[str, Sound]) -> dict[str, Heard]:
         """Return whether each sound has speech, and its long pauses."""
         digest_of = {sounds[digest]: digest for digest in self._unknown(sounds)}
+        with self._remembered() as new:
 
-        def ask(of_one_file: list[Sound]) -> dict[str, object]:
-            answers = ((sound, speech.listen(wave)) for sound, wave in audio.load_each(of_one_file))
-            return {digest_of[sound]: [bool(each.speech), each.pauses] for sound, each in answers}
+            def listen(of_one_file: list[Sound]) -> None:
+                for sound, wave in audio.load_each(of_one_file):
+                    new[digest_of[sound]] = speech.listen(wave)
 
-        self._ask(ask, list(audio.by_file(digest_of).values()))
-        stored = ((digest, *self._answers[digest]) for digest in sounds)
-        return {digest: Heard(spoken, _spans(pauses)) for digest, spoken, pauses in stored}
+            threaded_map(listen, list(audio.by_file(digest_of).values()))
+        stored = {digest: self._answers[digest] for digest in sounds}
+        return {digest: Heard(spoken, _spans(pauses)) for digest, (spoken, pauses) in stored.items()}
 
     def channels(
         self, recordings: Mapping[str, Sound], apart: bool
@@ -64,15 +63,12 @@ class SpeechIndex:
         keys = {digest: fingerprint("stretches", digest, apart) for digest in recordings}
         sound_of = {key: recordings[digest] for digest, key in keys.items()}
         faults = {}
-
-        def ask(key: str) -> dict[str, list[Channel]]:
-            try:
-                return {key: _channels(sound_of[key], apart)}
-            except UnusableAudioError as fault:
-                faults[key] = fault
-                return {}
-
-        self._ask(ask, self._unknown(sound_of))
+        with self._remembered() as new:
+            for key in self._unknown(sound_of):  # One at a time, as threads share each recording.
+                try:
+                    new[key] = _channels(sound_of[key], apart)
+                except UnusableAudioError as fault:
+                    faults[key] = fault
         return {
             digest: faults.get(key) or [Channel(n, _spans(spans)) for n, spans in self._answers[key]]
             for digest, key in keys.items()
@@ -85,11 +81,12 @@ class SpeechIndex:
             self._read.add(part)
         return [key for key in keys if key not in self._answers]
 
-    def _ask[T](self, ask: Callable[[T], Mapping[str, Any]], questions: list[T]) -> None:
-        """Get the answers in threads, and store them, even if the command is interrupted."""
+    @contextmanager
+    def _remembered(self) -> Iterator[dict[str, Any]]:
+        """Yield a mapping for new answers, and store them afterwards, even if the command is interrupted."""
         new: dict[str, Any] = {}
         try:
-            threaded_map(lambda question: new.update(ask(question)), questions)
+            yield new
         finally:
             self._answers |= new
             self._store(new)

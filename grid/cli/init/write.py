@@ -21,6 +21,7 @@ from grid.cli.init.roles import emotion_of
 from grid.config.schema import schema_text
 from grid.config.task import DEFAULT_FOLDS
 from grid.config.values import MOST_LABELS
+from trainables.audio.stream import FileFaultError, Stream
 from trainables.corpora import READERS
 from trainables.corpora.sheets import casefolded
 from trainables.corpora.splits import GIVEN, given_split
@@ -30,6 +31,8 @@ SCHEMA = "study.schema.json"
 TEMPLATE = Path(__file__).with_name("study.yaml.jinja")
 FEWEST_SPEAKERS = 3  # One each to train, validate and test.
 NARROW = "Narrow `labels` to those that the target can have: an absent class still attracts predictions."
+LONG_SECONDS = 60
+CUT = "A recording gets one label. `cut_at_pauses: true` cuts long ones into stretches of speech."
 
 
 def write_starter_study(paths: list[Path], out: Path, target_path: Path | None, hints: Hints) -> None:
@@ -56,6 +59,7 @@ def write_starter_study(paths: list[Path], out: Path, target_path: Path | None, 
     target, pooled = corpora[-1] if target_path else None, len(sources) > 1
     why_rare = "too rare in all but one corpus" if pooled else "too rare to train, validate and test on"
     task = {"leave_one_out": names} if pooled else {"source": names[0], **_split(sources[0], labels)}
+    has_long_target = target is not None and _has_a_long_recording(guesses[-1])
     text = _template().render(
         schema=SCHEMA,
         file=shlex.quote(out.name),
@@ -69,6 +73,7 @@ def write_starter_study(paths: list[Path], out: Path, target_path: Path | None, 
         labels=labels,
         common=next((label for label in labels if casefolded(label) == "neutral"), labels[0]),
         narrow=NARROW,
+        has_long_target=has_long_target,
         rare=some(rare),
         why_rare=why_rare,
         scored="left-out" if pooled else names[0],
@@ -85,6 +90,8 @@ def write_starter_study(paths: list[Path], out: Path, target_path: Path | None, 
         terminal.say(f"Left out, as {why_rare}: {some(rare)}.")
     if target:
         terminal.say(NARROW)
+    if has_long_target:
+        terminal.say(CUT)
     for guess in guesses:
         terminal.say(" ".join([_found(guess), *guess.remarks]))
     if "folds" in task and _has_a_split(sources[0]):
@@ -182,6 +189,16 @@ def _corpus(guess: Guess, given: Path, out: Path, taken: list[str]) -> dict[str,
         "settings": {k: _relative(v, out) if isinstance(v, Path) else v for k, v in settings.items()},
         "speakers": some(sorted(guess.clips["speaker"].unique())),
     }
+
+
+def _has_a_long_recording(guess: Guess) -> bool:
+    """Return whether there is a long recording that `cut_at_pauses` would cut. Only the largest is opened."""
+    sounds = guess.clips["sound"][guess.clips["label"] == ""]
+    files = [Path(sound.path) for sound in sounds if sound.span is None]
+    largest = max(filter(Path.is_file, files), key=lambda file: file.stat().st_size, default=None)
+    with suppress(FileFaultError):  # `check` reports it.
+        return largest is not None and Stream(largest).stated_seconds() > LONG_SECONDS
+    return False
 
 
 def _audio_folder(guess: Guess) -> Path:

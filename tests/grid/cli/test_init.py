@@ -17,7 +17,7 @@ from grid.config.loading import load_study
 from grid.planning.plan import make_plan
 from search_spaces import read_yaml
 from tests.helpers import miniatures
-from tests.helpers.support import ROOT, predictions
+from tests.helpers.support import ROOT, predictions, write_noise
 
 PEOPLE, EMOTIONS = ["anna", "bo", "007"], ["angry", "sad"]
 
@@ -120,6 +120,17 @@ def test_its_comments_say_how_to_add_a_target():
     Path("study.yaml").write_text(re.sub(r"# (new|to-new|auto):", r"\1:", text))
     plan = make_plan(load_study("study.yaml", upstreams=["fbank"]))
     assert "12 target clips have no label" in plan.tasks[1].summary and "auto" in plan.study.methods
+
+
+@pytest.mark.parametrize(("seconds", "offered"), [(5, False), (90, True)])
+def test_it_offers_to_cut_a_target_with_a_long_recording(seconds, offered, capsys):
+    record("data/{label}/{speaker}_{n}.wav")
+    write_noise(Path("new/short.wav"), 100, rate=100)
+    write_noise(Path("new/meeting.wav"), 100 * seconds, rate=100)
+    assert main(["init", "data", "--target", "new"]) == 0
+    assert ("cut_at_pauses" in capsys.readouterr().out) == offered
+    Path("study.yaml").write_text(Path("study.yaml").read_text().replace("# cut_at_pauses", "cut_at_pauses"))
+    assert load_study("study.yaml").corpora["new"].cut_at_pauses == offered
 
 
 @pytest.mark.slow

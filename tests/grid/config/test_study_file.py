@@ -225,6 +225,9 @@ def test_a_study_beyond_the_limits(path, text, message):
         ("reader: csv, speaker_pattern: '(a'", "not a regular expression"),
         ("reader: csv, speaker_pattern: 'a'", "one pair of brackets"),
         ("reader: csv, speaker_pattern: '(a)', no_speakers: true", "either"),
+        ("cut_at_pauses: true", "the `emodb` reader takes no `cut_at_pauses`"),
+        ("reader: csv, channels_as_speakers: true", "needs `cut_at_pauses: true`"),
+        ("reader: csv, cut_at_pauses: true, channels_as_speakers: true, no_speakers: true", "either"),
         ("reader: csv, label_map: {a: x, A: y}", "'A' appears twice"),
     ],
 )

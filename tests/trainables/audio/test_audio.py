@@ -100,6 +100,20 @@ def test_a_lossless_copy_has_the_same_samples(tmp_path):
     assert first == copy != other
 
 
+def test_pauses_are_cut_out_before_a_clip_is_shortened(tmp_path):
+    path = str(write_noise(tmp_path / "a.wav", 5 * 16000))
+    span, whole = (1.0, 5.0), soundfile.read(path, dtype="float32")[0]
+    kept = np.r_[whole[16000:24000], whole[56000:]]
+    plain, cut, short = (
+        audio.Sound(path, span, longest, pauses=pauses)
+        for longest, pauses in ((None, ()), (None, ((0.5, 2.5),)), (1.5, ((0.5, 2.5),)))
+    )
+    waves = audio.load_all([plain, cut, short])
+    for sound, expected in ((plain, whole[16000:]), (cut, kept), (short, kept[4000:-4000])):
+        np.testing.assert_array_equal(waves[sound], expected)
+        assert sound.seconds(4) == len(expected) / 16000
+
+
 def test_a_clip_over_an_hour_is_refused(tmp_path):
     with pytest.raises(InputError, match="too long"):
         audio.load(audio.Sound(str(write_noise(tmp_path / "a.wav", 3601, rate=1))))
