@@ -20,6 +20,7 @@ from trainables.training.memory import can_hold, pieces, scratch
 FULL_CLIP_FRAMES = {"cpu": 1024, "cuda": 32768}  # Per batch of uncropped clips. A CPU's should fit its cache.
 LEAST_VALID_SHARE = 0.8  # The least fraction of a padded clip that is not padding.
 STEPS_CUT_AT_ONCE = 8
+MEAN_TABLES = 4  # How many tables of transformed time-means a run may hold at once.
 
 # A batch of uncropped clips: their indices into the rows asked for, their features, and any unpadded lengths.
 type FullClips = tuple[Tensor, Tensor, Tensor | None]
@@ -66,7 +67,7 @@ class Inputs(ABC):
     def as_means(
         self, clips: Sequence[str], transform: Transform, speakers: Sequence[int] = ()
     ) -> "ClipMeans":
-        """Return these clips' time-means, transformed once and for all."""
+        """Return these clips' time-means, transformed once and for all. Large ones stay off a GPU."""
         rows, ids = self.rows(clips), _speaker_ids(speakers, len(clips), self.device)
         means = ClipMeans.__new__(ClipMeans)
         means.device, means.upstream, means.memo, means._mapped = self.device, self.upstream, {}, []
@@ -75,8 +76,12 @@ class Inputs(ABC):
             values = transform(self.time_means(rows[piece]), ids[piece])
             if piece.start == 0:
                 means.layers, means.width = values.shape[1:]
-                means.table = scratch(means.layers, len(clips), means.width, like=values)
+                shape = means.layers, len(clips), means.width
+                held = not values.is_cuda or can_hold(MEAN_TABLES * 4 * math.prod(shape), self.device)
+                means.table = scratch(*shape, like=values if held else values[:0].cpu())
             means.table[:, piece] = values.transpose(0, 1)
+        if not held:
+            means._mapped = list(means.table.unbind(dim=1))
         return means
 
     def floored(self, deviation: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 
 from tests.helpers.support import finish, synthetic
 from tests.trainables.test_runs import CLOSED_FORM, METHODS, with_speakers
-from trainables import runs
+from trainables import devices, runs
 from trainables.results import ResultStore
 from trainables.runs import Run
 from trainables.training import inputs, memory
@@ -41,6 +41,16 @@ def test_features_that_are_not_held_give_the_same_run(tmp_path, method, device, 
         outcomes.append((result.curves, result.probabilities, ResultStore(tmp_path).weights(run.id)))
     assert outcomes[0][1]
     np.testing.assert_equal(*outcomes)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_transformed_means_stay_off_a_gpu_that_lacks_the_room(tmp_path, device, monkeypatch):
+    features, [(problem, _), _] = synthetic(tmp_path, BRIEF["sot"].feature_kind)
+    given = inputs.ClipMeans(features, problem.target, device)
+    monkeypatch.setattr(devices, "gpu_memory", lambda _: given.table.nbytes)
+    doubled, rows = given.as_means(problem.target, lambda values, _: 2 * values), given.rows(problem.target)
+    assert not doubled.table.is_cuda
+    assert torch.equal(doubled.time_means(rows), 2 * given.time_means(rows))
 
 
 @pytest.mark.parametrize("width", [4, 24], ids=["more clips than features", "fewer"])
