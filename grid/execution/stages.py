@@ -10,7 +10,7 @@ from grid.execution.state import StudyState
 from grid.execution.worker import Event, stacks
 from trainables import devices
 from trainables.errors import InputError
-from trainables.features.extract import Decoder, Shard
+from trainables.features.extract import Decoder, Shard, sized_for
 from trainables.runs import Run
 
 TICK_SECONDS = 0.2
@@ -19,7 +19,7 @@ type Tick = Callable[[], None]  # To call often, so that the progress bar and ML
 
 class Executor(Protocol):
     def extract(self, shards: Sequence[Shard]) -> Iterator[Shard]:
-        """Cache the shards' features, and yield each shard when it is done."""
+        """Cache the shards' features, and yield each shard when it is done. Shards may be joined."""
 
     def search(self, tick: Tick) -> None:
         """Train the trials that the study waits for, until every search has ended or halted."""
@@ -73,7 +73,7 @@ class LocalExecutor:
 
     def extract(self, shards: Sequence[Shard]) -> Iterator[Shard]:
         decoder = Decoder(shards)
-        for shard in shards:
+        for shard in sized_for(self._worker.device, shards):
             with devices.as_a_worker(self._worker.device, self._worker.threads):
                 failure = self._worker.attempt_extraction(shard, decoder.decode(shard))
             if failure:

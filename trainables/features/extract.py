@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from trainables.tensor_files import TensorSpool
 from trainables.upstreams.windows import Extractor, batches, load_extractor, window_count
 
 SHARD_SECONDS = 180
+GPU_SHARD_SECONDS = 1320  # Four of a GPU's batches.
 PASS_SECONDS = 3600  # How much of a long file is decoded at once. Its cuts wait in memory until used.
 
 type Reduced = tuple[int, list[np.ndarray]]  # A window's number of frames, and its features of each kind.
@@ -100,12 +101,27 @@ def plan_shards(lacking: Mapping[Recording, Sequence[FeatureStore]]) -> Iterator
     for recording in sorted(lacking, key=order):
         groups.setdefault(tuple(lacking[recording]), []).append(recording)
     for stores, recordings in groups.items():
-        start, seconds = 0, 0.0
-        for end, recording in enumerate(recordings, 1):
-            seconds += recording.seconds
-            if seconds >= SHARD_SECONDS or end == len(recordings):
-                yield Shard(stores, tuple(recordings[start:end]))
-                start, seconds = end, 0.0
+        yield from _filled(stores, recordings, SHARD_SECONDS)
+
+
+def sized_for(device: str, shards: Sequence[Shard]) -> list[Shard]:
+    """Return the same work in shards that fill the device's batches, which are larger on a GPU."""
+    if device == "cpu":
+        return list(shards)
+    return [
+        joined
+        for stores, group in groupby(shards, lambda shard: shard.stores)
+        for joined in _filled(stores, [each for one in group for each in one.recordings], GPU_SHARD_SECONDS)
+    ]
+
+
+def _filled(stores: tuple[FeatureStore, ...], recordings: list[Recording], least: float) -> Iterator[Shard]:
+    start, seconds = 0, 0.0
+    for end, recording in enumerate(recordings, 1):
+        seconds += recording.seconds
+        if seconds >= least or end == len(recordings):
+            yield Shard(stores, tuple(recordings[start:end]))
+            start, seconds = end, 0.0
 
 
 def extract(

@@ -1,6 +1,6 @@
 """Filling the feature cache on Ray actors, each of which keeps its model loaded.
 
-The driver decodes the audio, so no worker needs the corpora, and no GPU waits for a decoder.
+The driver decodes the audio, so no worker needs the corpora.
 """
 
 from collections import Counter, deque
@@ -18,7 +18,7 @@ from grid.execution.on_ray.pool import Pool
 from grid.execution.state import StudyState
 from grid.execution.worker import Worker
 from trainables.errors import InputError
-from trainables.features.extract import Decoder, Shard
+from trainables.features.extract import Decoder, Shard, sized_for
 
 SHARDS_IN_FLIGHT = 2  # For each actor, so that the next shard has arrived when one is done.
 
@@ -35,7 +35,7 @@ def extract_on_actors(
     resources = {"num_cpus": pool.threads, "num_gpus": pool.gpu_share}
     actor_class = ray.remote(**resources, max_restarts=-1, max_task_retries=RETRIES)(Extractor)
     worker, decoder, log = state.worker(pool.device, pool.gpu_share), Decoder(shards), FailureLog()
-    waiting = deque(shards)
+    waiting = deque(sized_for(pool.device, shards))
     decoding: dict[Shard, Future] = {}
     calls: dict[ray.ObjectRef, tuple[Any, Shard]] = {}
     load: Counter[Any] = Counter()  # Each actor's shards in flight.

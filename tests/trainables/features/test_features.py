@@ -19,7 +19,7 @@ from trainables import audio, tensor_files
 from trainables.errors import InputError
 from trainables.features import extract as extraction
 from trainables.features.cache import Cost, FeatureStore, Frames, Means
-from trainables.features.extract import Recording, Shard, extract, plan_shards
+from trainables.features.extract import Recording, Shard, extract, plan_shards, sized_for
 from trainables.files import fingerprint
 from trainables.upstreams import pretrained, windows
 from trainables.upstreams.registry import resolve
@@ -357,3 +357,15 @@ def test_the_last_upstream_is_freed_before_the_next_is_loaded(monkeypatch):
         windows.load_extractor(resolve("fbank", normalize=True), CPU)
     windows._loaded.cache_clear()
     assert held == [None]
+
+
+def test_a_gpu_gets_the_same_clips_in_shards_that_fill_its_batches(tmp_path):
+    means, frames = (FeatureStore(tmp_path, resolve("fbank"), kind) for kind in (Means(), Frames("mean")))
+    lacking = {
+        Recording(str(n), audio.Sound(str(n)), 10): [means, frames] if n < 5 else [means] for n in range(300)
+    }
+    shards = list(plan_shards(lacking))
+    assert sized_for("cpu", shards) == shards
+    joined = sized_for("cuda", shards)
+    assert [shard.seconds for shard in joined] == [50, 1320, 1320, 310]
+    assert {each: list(shard.stores) for shard in joined for each in shard.recordings} == lacking
