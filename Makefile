@@ -9,7 +9,7 @@ INDEX = $(or $(PIP_INDEX_URL),$(shell $(PYTHON) -m pip config get global.index-u
 # Where Python may not cache bytecode, every process would compile torch anew.
 COMPILE = $(if $(PYTHONDONTWRITEBYTECODE),--compile-bytecode)
 
-.PHONY: install demo test test-quick test-all lint
+.PHONY: install demo test test-quick test-all gpu-check lint
 
 install: .venv/installed
 
@@ -24,6 +24,10 @@ test-quick: install
 
 test-all: install
 	$(PYTEST)
+
+# BIN=... names the folder of a Python that has sergrid already, as on a GPU image. Nothing is then installed.
+gpu-check: $(if $(filter .venv/bin,$(BIN)),install)
+	$(BIN)/python -m benchmarks.gpu_check
 
 lint: install
 	$(BIN)/ruff check .

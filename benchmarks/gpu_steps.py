@@ -5,16 +5,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from trainables import devices
 from trainables.features.cache import FeatureStore
 from trainables.methods import Probe, Sot
-from trainables.methods.base import Method
 from trainables.methods.sot import SotObjective
 from trainables.problem import Labelled, Problem
 from trainables.training import graphs
@@ -35,7 +36,7 @@ class PlugInSot(Sot):
         return PlugInObjective(self)
 
 
-def milliseconds(method: Method, models: int, root: Path, device: torch.device, repeats: int) -> float:
+def milliseconds(method: Probe | Sot, models: int, root: Path, device: torch.device, repeats: int) -> float:
     """Return the median time of whole fits per model and step. It includes set-up, capture and validation."""
     clips = tuple(f"{n:03}" for n in range(CLIPS))
     features = FeatureStore(root, UPSTREAM, method.feature_kind)
@@ -57,13 +58,21 @@ def milliseconds(method: Method, models: int, root: Path, device: torch.device, 
         method.fit(inputs, [(problem, seed) for seed in range(models)], Monitor())
         torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)
-    return 1000 * statistics.median(seconds) / models / STEPS
+    return 1000 * statistics.median(seconds) / models / method.steps
+
+
+def without_graphs() -> AbstractContextManager[object]:
+    return patch.object(graphs, "WARM_UP_STEPS", sys.maxsize)
+
+
+def require_gpu() -> torch.device:
+    if not devices.usable_gpus():
+        sys.exit(f"PyTorch {torch.__version__} finds no GPU that it can use on this machine")
+    return torch.device("cuda")
 
 
 def main() -> None:
-    if not devices.usable_gpus():
-        sys.exit("PyTorch can use no GPU here")
-    device, warm_up = devices.prepare("cuda", threads=1), graphs.WARM_UP_STEPS
+    device = devices.prepare(require_gpu().type, threads=1)
     paper = Sot(**Sot.recipes["paper"] | {"steps": STEPS})
     rows = {
         "`probe`": (Probe(steps=STEPS), 1),
@@ -77,10 +86,9 @@ def main() -> None:
     print("| Milliseconds per model and step | With CUDA graphs | Without |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         for name, (method, models) in rows.items():
-            graphs.WARM_UP_STEPS = warm_up
             graphed = milliseconds(method, models, Path(scratch), device, REPEATS)
-            graphs.WARM_UP_STEPS = sys.maxsize
-            eager = milliseconds(method, models, Path(scratch), device, repeats=1)
+            with without_graphs():
+                eager = milliseconds(method, models, Path(scratch), device, repeats=1)
             print(f"| {name} | {graphed:.3g} | {eager:.3g} |", flush=True)
 
 
