@@ -20,9 +20,12 @@ class UnusableAudioError(InputError):
     def kind(self) -> str:
         return self.args[1]
 
+    @property
+    def cause(self) -> str:
+        return self.kind + "".join(f" ({each})" for each in self.args[2:])
+
     def __str__(self) -> str:
-        sound, kind, *details = self.args
-        return f"{sound}: {kind}" + "".join(f" ({each})" for each in details)
+        return f"{self.args[0]}: {self.cause}"
 
 
 class ExtractionError(RuntimeError):

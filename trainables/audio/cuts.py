@@ -18,6 +18,8 @@ LONGEST_SECONDS = 3600
 MOST_SAMPLES = 2**30  # Counted over all channels.
 PADDING_SECONDS = 0.03  # A codec may add this much to the length that the header states.
 CANCELLED_POWER = 0.25  # Channels cancel if their mean has less than this share of its power in phase.
+LOUDEST = 1e12  # Floats on the scale of any integers are far below it. Above, an upstream would overflow.
+NOT_FINITE = "not finite", "some samples are NaN, infinite or far beyond full scale"
 
 
 class Mono(NamedTuple):
@@ -64,8 +66,8 @@ class _Cut:
         if sound.channel is not None and not 0 <= sound.channel < count:
             return UnusableAudioError(sound, "missing", f"the file has {count} channel(s)")
         pieces = self.pieces if sound.channel is None else [each[[sound.channel]] for each in self.pieces]
-        if not all(np.isfinite(piece).all() for piece in pieces):
-            return UnusableAudioError(sound, "not finite", "some samples are NaN or infinite")
+        if not all(map(is_finite, pieces)):
+            return UnusableAudioError(sound, *NOT_FINITE)
         wave, flipped = mixed(pieces)
         beyond_header = self.end / rate > stream.header_seconds + PADDING_SECONDS
         return Mono(wave[(self.samples - kept) // 2 :][:kept], rate, flipped or beyond_header)
@@ -90,6 +92,10 @@ def decode(sounds: Iterable[Sound]) -> Iterator[tuple[Sound, Mono | UnusableAudi
         yield from ((cut.sound, UnusableAudioError(cut.sound, *fault.args)) for cut in (*begun, *waiting))
     else:
         yield from ((cut.sound, cut.mono(stream, stream.seconds)) for cut in (*begun, *waiting))
+
+
+def is_finite(samples: np.ndarray) -> bool:
+    return bool(np.abs(samples).max(initial=0) < LOUDEST)
 
 
 def _most_samples(rate: int, channels: int) -> int:

@@ -3,11 +3,13 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from functools import cache
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 
 VERSION = 1  # Raise this with any change to what `listen` or `stretches` returns.
 NO_SPEECH = "no speech"
@@ -24,6 +26,9 @@ PAUSE_FRAMES = 10  # A shorter gap lies within a phrase.
 MARGIN_FRAMES = 3  # Kept around speech, for its faint first and last sounds.
 LONG_PAUSE_SECONDS = 2  # Acted corpora have over a second of silence around each sentence.
 SUITED_SHARE = 0.7
+# A block is heard a second time if it has loud frames that are not speech: those within 15 dB of the loudest.
+LOUD_SHARE, SLOWER, USUAL_LEVEL = 0.03, Fraction(4, 3), 0.05
+LIKELY_AGAIN = 0.9  # The second hearing must be surer, or noise would get two chances.
 
 type Spans = tuple[tuple[float, float], ...]
 
@@ -60,7 +65,7 @@ def without(wave: np.ndarray, pauses: Spans) -> np.ndarray:
 def suits(waves: Iterable[np.ndarray]) -> bool:
     """Return whether most of these clips are clearly speech, unlike laughter, cries or generated tones."""
     clear = [(_probabilities(wave[: BLOCK_SECONDS * RATE]) > CERTAIN).sum() >= LEAST_FRAMES for wave in waves]
-    return sum(clear) >= SUITED_SHARE * len(clear)
+    return bool(sum(clear) >= SUITED_SHARE * len(clear))
 
 
 def phrases(probabilities: np.ndarray) -> list[tuple[int, int]]:
@@ -83,8 +88,17 @@ def block_probabilities(pair: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     wave = np.concatenate(pair)
     with _loading:
         detector = _detector()
-    # A file of floats may exceed full scale, even by the factor of 16-bit integers.
-    return detector.audio_forward(wave / max(1, np.abs(wave).max()))[len(pair[0]) // FRAME_SAMPLES :]
+    wave /= max(1, np.abs(wave).max())  # A file of floats may exceed full scale, even as 16-bit integers do.
+    heard = detector.audio_forward(wave)
+    power = np.add.reduceat(np.square(wave), range(0, len(wave), FRAME_SAMPLES))
+    if ((heard < LIKELY) & (power > LOUD_SHARE * power.max())).sum() >= PAUSE_FRAMES:
+        # The detector misses screams and high, sobbing voices, but knows them once they are slowed down.
+        slowed = scipy.signal.resample_poly(wave, SLOWER.numerator, SLOWER.denominator)
+        again = detector.audio_forward(slowed * np.float32(USUAL_LEVEL / slowed.std().clip(min=1e-6)))
+        at = (np.arange(len(heard)) + 0.5) * float(SLOWER) - 0.5
+        again = np.interp(again, [0, POSSIBLE, LIKELY_AGAIN, 1], [0, POSSIBLE, LIKELY, 1])
+        heard = np.maximum(heard, np.interp(at, range(len(again)), again))
+    return heard[len(pair[0]) // FRAME_SAMPLES :]
 
 
 def _probabilities(wave: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from trainables.audio import speech
-from trainables.audio.cuts import mixed
+from trainables.audio.cuts import NOT_FINITE, is_finite, mixed
 from trainables.audio.sound import Sound
 from trainables.audio.speech import BLOCK_SECONDS, FRAME_SECONDS, MARGIN_FRAMES
 from trainables.audio.stream import FileFaultError, Stream
@@ -40,7 +40,7 @@ def stretches(
 ) -> list[Stretch]:
     """Return the stretches of speech in a file, or in one of its channels. They end at pauses.
 
-    `advance` is called with the share of the file that has been heard, if the file states its length.
+    `advance` is called with the share of the file that has just been heard, if the file states its length.
     """
     sound, stream = Sound(path, channel=channel), Stream(Path(path))
     heard = [np.zeros(0, np.float32)]
@@ -49,7 +49,7 @@ def stretches(
         blocks = speech.with_lead_ins(_blocks(stream, channel))
         for probabilities in in_order(threads, speech.block_probabilities, blocks, THREADS):
             heard.append(probabilities)
-            advance(min(1, (len(heard) - 1) * BLOCK_SECONDS / stated) if stated else 0)
+            advance(min(1, len(probabilities) * FRAME_SECONDS / stated) if stated else 0)
     return from_probabilities(np.concatenate(heard), stream.seconds)
 
 
@@ -91,34 +91,31 @@ def _divisions(probabilities: np.ndarray, first: int, end: int) -> Iterator[int]
 
 
 def _blocks(stream: Stream, channel: int | None) -> Iterator[np.ndarray]:
-    """Yield the audio as mono blocks at the detector's rate."""
-    for channels in _even_blocks(stream):
-        if channel is not None and not 0 <= channel < len(channels):
-            raise FileFaultError("missing", f"the file has {len(channels)} channel(s)")
-        chosen = channels if channel is None else channels[[channel]]
-        if not np.isfinite(chosen).all():
-            raise FileFaultError("not finite", "some samples are NaN or infinite")
-        yield scipy.signal.resample_poly(mixed([chosen])[0], speech.RATE, stream.rate)
-
-
-def _even_blocks(stream: Stream) -> Iterator[np.ndarray]:
-    """Yield [channels, samples] for each `BLOCK_SECONDS`, with silence where the timestamps have a gap."""
-    start, filled = 0, None
+    """Yield each `BLOCK_SECONDS` as mono at the detector's rate, with silence where timestamps have a gap."""
+    block, start = np.zeros(0, np.float32), 0
     for at, channels in stream.blocks():
-        size, end = BLOCK_SECONDS * stream.rate, at + channels.shape[1]
-        if end > LONGEST_HOURS * 3600 * stream.rate:
+        if stream.seconds > LONGEST_HOURS * 3600:
             raise FileFaultError("too long", f"the most is {LONGEST_HOURS} hours")
-        if filled is None:
-            filled = np.zeros((len(channels), size), np.float32)
+        wave, size = _mono(channels, channel), BLOCK_SECONDS * stream.rate
         while True:
-            piece = channels[:, max(0, start - at) : max(0, start + size - at)]
-            filled[:, max(0, at - start) :][:, : piece.shape[1]] = piece
-            if end <= start + size:
+            piece = wave[max(0, start + len(block) - at) : max(0, start + size - at)]
+            gap = np.zeros(max(0, min(at - start, size) - len(block)), np.float32)
+            block = np.concatenate([block, gap, piece])
+            if len(block) < size:
                 break
-            yield filled
-            start, filled = start + size, np.zeros_like(filled)
-    if filled is not None and end > start:
-        yield filled[:, : end - start]
+            yield scipy.signal.resample_poly(block, speech.RATE, stream.rate)
+            block, start = block[:0], start + size
+    if len(block):
+        yield scipy.signal.resample_poly(block, speech.RATE, stream.rate)
+
+
+def _mono(channels: np.ndarray, channel: int | None) -> np.ndarray:
+    if channel is not None and not 0 <= channel < len(channels):
+        raise FileFaultError("missing", f"the file has {len(channels)} channel(s)")
+    chosen = channels if channel is None else channels[[channel]]
+    if not is_finite(chosen):
+        raise FileFaultError(*NOT_FINITE)
+    return mixed([chosen])[0]
 
 
 @contextmanager

@@ -53,7 +53,7 @@ class SpeechIndex:
                     new[digest_of[sound]] = speech.listen(wave)
 
             threaded_map(listen, list(audio.by_file(digest_of).values()))
-        stored = {digest: self._answers[digest] for digest in sounds}
+        stored: dict[str, tuple[bool, Any]] = {digest: self._answers[digest] for digest in sounds}
         return {digest: Heard(spoken, _spans(pauses)) for digest, (spoken, pauses) in stored.items()}
 
     def channels(
