@@ -132,7 +132,7 @@ class Auto(ClosedForm):
         they may lower the cautious factor but never raise it.
         """
         source, speakers = problem.source, np.array(problem.source_speakers)
-        by_speaker = len(speakers) and set(problem.target_speakers) - {UNKNOWN_SPEAKER}
+        by_speaker = len(speakers) and knows_speakers(problem)
 
         def factor_on(classifier: Weights, indices: np.ndarray) -> float:
             indices = indices[:CALIBRATION_CLIPS]
@@ -231,6 +231,10 @@ class Target:
             "bias": bias - self.centre @ weight,
             "speaker_bias": speaker_bias,
         }
+
+
+def knows_speakers(problem: Problem) -> bool:
+    return any(speaker != UNKNOWN_SPEAKER for speaker in problem.target_speakers)
 
 
 def unit_gain(inputs: TimeMeans, spread: Tensor) -> Tensor:
