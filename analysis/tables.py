@@ -38,7 +38,7 @@ def listing(names: Iterable[str], most: int = 5) -> str:
     return " and ".join([", ".join(words[:-1]), words[-1]] if len(words) > 1 else words)
 
 
-def csv_text(table: pd.DataFrame) -> str:
+def csv_text(table: pd.DataFrame, header: bool = True) -> str:
     """Return a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(cell: object) -> object:
@@ -47,4 +47,4 @@ def csv_text(table: pd.DataFrame) -> str:
     safe = table.set_axis(range(table.shape[1]), axis="columns")  # A user's name may repeat a column's.
     for number in safe.select_dtypes(exclude=["number", "bool"]):
         safe[number] = pd.Series(map(as_text, safe[number]), safe.index, dtype=object)
-    return safe.to_csv(index=False, header=list(map(as_text, table.columns)), lineterminator="\n")
+    return safe.to_csv(index=False, header=header and list(map(as_text, table.columns)), lineterminator="\n")

@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -49,7 +49,12 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
         "left",
     )
     bar = Progress(
-        *columns, console=err, transient=True, disable=not err.is_terminal, speed_estimate_period=300
+        *columns,
+        console=err,
+        transient=True,
+        disable=not err.is_terminal,
+        speed_estimate_period=300,
+        redirect_stdout=out.is_terminal,  # Otherwise results meant for a file would go to the screen.
     )
     task = bar.add_task(title, total=total)
     started = logged = time.monotonic()
@@ -65,6 +70,19 @@ def progress(title: str, total: float) -> Iterator[Callable[[float], None]]:
     with bar:
         yield update
     say(f"{title}: done in {timedelta(seconds=round(time.monotonic() - started))}", err)
+
+
+@contextmanager
+def advancing(title: str, total: float, shown: bool) -> Iterator[Callable[[float], None]]:
+    """Like `progress`, but the function takes the amount just done. The bar appears only if it is `shown`."""
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done
+        update(done := done + amount)
+
+    with progress(title, total) if shown else nullcontext(lambda _: None) as update:
+        yield advance
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:

@@ -1,39 +1,22 @@
-"""Find the audio to predict and its speakers, and check that every file can be used."""
+"""Find the audio to predict and its speakers."""
 
 import os
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from trainables import audio
-from trainables.audio.bandwidth import is_narrowband
 from trainables.corpora import read_clips
 from trainables.corpora.files import recordings_under
 from trainables.corpora.options import Options
 from trainables.errors import InputError, raise_if_any
 
-DECODING_THREADS = 4  # Each holds a whole clip.
-KEPT_SECONDS = 2 * 3600  # Decoded audio is kept in memory up to this much, which is 460 MB.
-
 
 class Clip(NamedTuple):
     path: str  # As it was given.
     speaker: str  # Empty if unknown.
-
-
-class Checked(NamedTuple):
-    path: str
-    seconds: float
-    narrowband: bool
-    kept: np.ndarray | None
-
-    def wave(self) -> np.ndarray:
-        return audio.load(audio.Sound(self.path)) if self.kept is None else self.kept
 
 
 def given_clips(paths: Any, speaker: Any = None) -> list[Clip]:
@@ -56,39 +39,6 @@ def find_clips(paths: Any, speaker: Any, speaker_table: str | PathLike[str] | No
         files = recordings_under(Path(entry.path))
         clips += [entry._replace(path=str(file)) for file in files] or [entry]
     return clips if speaker_table is None else _with_speakers(clips, Path(speaker_table))
-
-
-def check_audio(clips: Sequence[Clip]) -> list[Checked]:
-    """Decode every clip, since a header does not show every fault. One error lists all unusable files."""
-
-    def attempt(clip: Clip) -> np.ndarray | str:
-        if Path(clip.path).is_dir():
-            empty = not recordings_under(Path(clip.path))
-            return f"{clip.path}: a folder {'with no audio in it' if empty else 'in place of a file'}"
-        if not Path(clip.path).is_file():
-            return f"{clip.path}: no such file"
-        try:
-            clip.path.encode()  # A table of results could not hold it otherwise.
-            wave = audio.load(audio.Sound(clip.path))
-        except InputError as error:
-            return str(error)
-        except UnicodeEncodeError:
-            return f"{clip.path!a}: its name is not valid text"
-        return f"{clip.path}: silent" if audio.is_silent(wave) else wave
-
-    checked, faults, total = [], [], 0.0
-    with ThreadPoolExecutor(DECODING_THREADS) as threads:
-        for clip, outcome in zip(clips, threads.map(attempt, clips), strict=True):
-            if isinstance(outcome, str):
-                faults.append(outcome)
-            else:
-                total += (seconds := len(outcome) / audio.SAMPLE_RATE)
-                narrowband = is_narrowband(outcome, audio.SAMPLE_RATE)
-                checked.append(
-                    Checked(clip.path, seconds, narrowband, outcome if total <= KEPT_SECONDS else None)
-                )
-    raise_if_any("some audio cannot be used", faults)
-    return checked
 
 
 def _is_many(given: object) -> bool:

@@ -12,9 +12,10 @@ from grid.storage.folder import PROVENANCE
 from trainables.errors import InputError, raise_if_any
 from trainables.files import file_sha256
 
-FORMAT = 3
+FORMAT = 4
 MODEL = "model.json"
 WEIGHTS = "model.safetensors"
+SOURCE = "source.safetensors"
 UPSTREAM = "upstream"
 PLUGINS = "plugins"
 
@@ -44,7 +45,7 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def hashes(folder: Path) -> dict[str, str]:
     """Hash the files that predictions depend on. `study.yaml` is left out, so its paths may be edited."""
-    files = [folder / MODEL, folder / WEIGHTS, *sorted((folder / UPSTREAM).glob("[!.]*"))]
+    files = [folder / MODEL, folder / WEIGHTS, folder / SOURCE, *sorted((folder / UPSTREAM).glob("[!.]*"))]
     files += sorted(file for file in (folder / PLUGINS).rglob("[!.]*") if file.suffix != ".pyc")
     return {file.relative_to(folder).as_posix(): file_sha256(file) for file in files if file.is_file()}
 

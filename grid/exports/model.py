@@ -1,38 +1,36 @@
-"""Load an export and predict with it. A clip's probabilities never depend on the other clips."""
+"""Predict with an export. Unless it adapts, a clip's probabilities never depend on the other clips."""
 
-import json
 import tempfile
-from collections.abc import Sequence
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from safetensors.torch import load
 
 from grid import terminal
-from grid.exports import layout
-from grid.exports.clips import Clip, check_audio
-from grid.planning.bandwidth import bandwidth_remarks
-from grid.storage.folder import stored_format, stored_recipe
-from trainables.audio import Sound
+from grid.exports.adaptation import Adapter
+from grid.exports.clips import Clip
+from grid.exports.remarks import Remarks
+from grid.exports.segments import Options, Segment, Segments
+from grid.exports.stored import read_model
+from trainables.audio import SAMPLE_RATE
 from trainables.calibration import sharpened
 from trainables.devices import as_a_worker, worker_threads
 from trainables.errors import InputError, unknown
 from trainables.features.cache import FeatureStore
-from trainables.features.extract import Map, Recording, Shard, extract, plan_shards
-from trainables.methods import method_class
-from trainables.methods.base import Method
-from trainables.plugin_code import is_plugin_name, untrusted
+from trainables.features.extract import Map, Recording, Shard, extract
 from trainables.problem import UNKNOWN_SPEAKER
-from trainables.upstreams.base import FBANK, Upstream
-from trainables.upstreams.registry import resolve
+from trainables.threads import in_order
 
 DEVICES = ("cpu", "cuda")
-LISTED_SPEAKERS = 5
+# Segments are predicted in groups of this size: large enough to batch well, and small enough to show soon.
+GROUP_SECONDS, GROUP_ROWS = 120, 200
+CLIPS_WITHOUT_A_BAR = 50
+
+type Group = dict[str, Segment]  # By a name that is unique in the call.
 
 
 def require_device(device: str) -> None:
@@ -42,109 +40,129 @@ def require_device(device: str) -> None:
         raise InputError("the device `cuda` is a GPU, and PyTorch finds none on this machine")
 
 
-def _load_method(folder: Path, model: dict[str, Any]) -> Method:
-    try:
-        kind = method_class(model["method"], folder.resolve() / layout.PLUGINS)
-        return kind(**kind.recipes.get(stored_recipe(folder) or "", {}) | model["settings"])
-    except InputError:
-        raise
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{folder} needs a newer sergrid, as this one lacks a setting ({error})") from None
-
-
-def _load_upstream(folder: Path, stated: dict[str, Any]) -> Upstream:
-    name, folder = stated["model"], folder.resolve()
-    model = name if name == FBANK or is_plugin_name(name) else str(folder / layout.UPSTREAM)
-    upstream = resolve(
-        model, stated["normalize"], stated["pad"], stated["whole_clips"], folder / layout.PLUGINS
-    )
-    if upstream.code and upstream.revision != stated["revision"]:
-        raise InputError(f"{name}: its `files` differ from those that the model was trained with")
-    return upstream
-
-
 class ExportedModel:
     """A verified export. Nothing that it names is imported unless `trust_code` is given."""
 
     def __init__(self, folder: Path, device: str = "cpu", trust_code: bool = False) -> None:
         require_device(device)
-        folder = folder.expanduser()
-        layout.verify(folder)
-        model = json.loads((folder / layout.MODEL).read_bytes())
-        if stored_format(folder) == 1:
-            model = model | {"upstream": model["upstream"] | {"whole_clips": True}, "logit_factor": 1}
-        plugins = list(filter(is_plugin_name, [model["method"], model["upstream"]["model"]]))
-        if plugins and not trust_code:
-            raise untrusted(plugins)
-        self._method, self._upstream = _load_method(folder, model), _load_upstream(folder, model["upstream"])
-        self._logit_factor = model["logit_factor"]
-        self._narrowband = model.get("narrowband_share")  # Older exports lack it.
-        self._weights = load((folder / layout.WEIGHTS).read_bytes())
-        self._labels: list[str] = model["labels"]
-        self._speakers = {speaker: number for number, speaker in enumerate(model["speakers"])}
-        self._device = device
+        self._model, self._device = read_model(folder.expanduser(), trust_code), device
+        self._speakers = {speaker: number for number, speaker in enumerate(self._model.speakers)}
 
-    def predict(self, clips: Sequence[Clip]) -> pd.DataFrame:
-        """Return a row per clip: `clip,predicted,p_<label>...`."""
-        checked = check_audio(clips)
-        recordings = [
-            Recording(str(row), Sound(clip.path), each.seconds)
-            for row, (clip, each) in enumerate(zip(clips, checked, strict=True))
-        ]
-        self._remark_on_speakers(clips)
-        narrow = sum(each.narrowband for each in checked) / max(1, len(checked))
-        for remark in bandwidth_remarks(self._narrowband, narrow, "the clips") if checked else ():
-            terminal.say(remark, terminal.err)
-        speakers = np.array([self._speakers.get(clip.speaker, UNKNOWN_SPEAKER) for clip in clips])
-        probabilities = np.empty((len(clips), len(self._labels)), np.float32)
-        shards = list(plan_shards(dict.fromkeys(recordings, ())))
-        bar = terminal.progress("Predicting", len(shards)) if len(shards) > 1 else nullcontext(lambda _: None)
+    def predict(
+        self,
+        clips: Sequence[Clip],
+        *,
+        skip_unusable: bool = False,
+        detect_speech: bool | None = None,
+        timeline: bool = False,
+        channels: bool = False,
+        adapt: bool = False,
+        shares: Any = None,
+        on_rows: Callable[[pd.DataFrame], None] = lambda _: None,
+    ) -> pd.DataFrame:
+        """Return a row per clip, or per stretch of speech. `grid.predict` describes the options."""
+        options = Options(
+            detect_speech=self._model.detect_speech if detect_speech is None else detect_speech,
+            timeline=timeline,
+            channels=channels,
+            skip_unusable=skip_unusable,
+        )
+        adapter = Adapter(self._model, shares) if adapt else None
+        tables: list[pd.DataFrame] = []
+        remarks = Remarks()
         count = torch.get_num_threads() if self._device == "cpu" else 1
-        # One thread computes each batch, so the results do not depend on the number of threads.
-        with (
-            as_a_worker(self._device, threads=1) as device,
-            worker_threads(self._device, count) as for_shards,
-            worker_threads(self._device, count) as for_batches,
-            bar as update,
-        ):
+        with ExitStack() as stack:
+            shown = timeline or len(clips) > CLIPS_WITHOUT_A_BAR
+            advance = stack.enter_context(terminal.advancing("Predicting", len(clips), shown))
+            # One thread computes each batch, so the results do not depend on the number of threads.
+            device = stack.enter_context(as_a_worker(self._device, threads=1))
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sergrid-")))
+            for_batches, for_groups = (stack.enter_context(worker_threads(self._device, count)) for _ in "12")
+            segments = Segments(clips, options, advance)
 
-            def fill(shard: Shard) -> None:
-                rows = [int(recording.digest) for recording in shard.recordings]
-                waves = [checked[row].wave() for row in rows]
-                probabilities[rows] = self._probabilities(
-                    shard, waves, speakers[rows].tolist(), device, for_batches.map
-                )
+            def computed(group: Group) -> tuple[Group, np.ndarray | None]:
+                if adapter:
+                    self._extract(group, scratch, device, for_batches.map)
+                    return group, None
+                with tempfile.TemporaryDirectory(dir=scratch) as cache:
+                    features = self._extract(group, Path(cache), device, for_batches.map)
+                    return group, self._probabilities(group, features, device)
 
-            for done, _ in enumerate(for_shards.map(fill, shards), 1):
-                update(done)
-        calibrated = sharpened(probabilities, self._logit_factor)
+            def show(group: Group, probabilities: np.ndarray) -> None:
+                tables.append(self._table(group, probabilities, timeline, segments.may_have_notes))
+                on_rows(tables[-1])
+
+            waiting: Group = {}
+            for group, probabilities in in_order(for_groups, computed, _groups(segments), count):
+                remarks.count(group.values())
+                advance(sum(segment.share for segment in group.values()))
+                if probabilities is None:
+                    waiting |= {name: segment._replace(wave=None) for name, segment in group.items()}
+                else:
+                    show(group, probabilities)
+            adapted = None
+            if adapter:
+                features = self._features(scratch)
+                adapted = adapter.probabilities(_spoken(waiting), features, device)
+                show(waiting, self._probabilities(waiting, features, device) if adapted is None else adapted)
+        remarks.say(self._model.narrowband_share, self._model.speakers if adapted is None else [])
+        return pd.concat(tables, ignore_index=True)
+
+    def _features(self, cache: Path) -> FeatureStore:
+        return FeatureStore(cache, self._model.upstream, self._model.method.feature_kind)
+
+    def _extract(self, group: Group, cache: Path, device: torch.device, each: Map) -> FeatureStore:
+        """Extract a group's features. A temporary cache gives them exactly a study's steps."""
+        features = self._features(cache)
+        waves = {name: segment.wave for name, segment in group.items() if segment.wave is not None}
+        if names := sorted(waves, key=lambda name: -len(waves[name])):  # Similar lengths batch well.
+            recordings = (
+                Recording(name, group[name].sound, len(waves[name]) / SAMPLE_RATE) for name in names
+            )
+            extract(Shard((features,), tuple(recordings)), device, [waves[name] for name in names], each=each)
+        return features
+
+    def _probabilities(self, group: Group, features: FeatureStore, device: torch.device) -> np.ndarray:
+        """Return those of the group's segments that have no note."""
+        model, spoken = self._model, _spoken(group)
+        if not spoken:
+            return np.empty((0, len(model.labels)), np.float32)
+        speakers = [self._speakers.get(segment.speaker, UNKNOWN_SPEAKER) for segment in spoken.values()]
+        inputs = model.method.inputs(features, list(spoken), device)
+        return sharpened(
+            model.method.predict(model.weights, inputs, list(spoken), speakers), model.logit_factor
+        )
+
+    def _table(self, group: Group, probabilities: np.ndarray, times: bool, notes: bool) -> pd.DataFrame:
+        segments, labels = list(group.values()), self._model.labels
+        spoken = np.array([not segment.note for segment in segments], bool)
+        filled = np.full((len(segments), len(labels)), np.nan, np.float32)
+        filled[spoken] = probabilities
+        spans = np.array([segment.sound.span or (np.nan, np.nan) for segment in segments]).reshape(-1, 2)
         return pd.DataFrame(
             {
-                "clip": [clip.path for clip in clips],
-                "predicted": np.array(self._labels)[probabilities.argmax(axis=1)],
-                **{f"p_{label}": calibrated[:, index] for index, label in enumerate(self._labels)},
+                "clip": pd.Series([segment.clip for segment in segments], dtype=str),
+                **({"start": spans[:, 0], "end": spans[:, 1]} if times else {}),
+                "predicted": np.where(spoken, np.array(labels)[filled.argmax(axis=1)], ""),
+                **{f"p_{label}": filled[:, index] for index, label in enumerate(labels)},
+                **({"note": pd.Series([segment.note for segment in segments], dtype=str)} if notes else {}),
             }
         )
 
-    def _probabilities(
-        self, shard: Shard, waves: list[np.ndarray], speakers: list[int], device: torch.device, each: Map
-    ) -> np.ndarray:
-        """Predict one shard. A temporary cache gives it exactly a study's steps, and is then deleted."""
-        names = [recording.digest for recording in shard.recordings]
-        with tempfile.TemporaryDirectory(prefix="sergrid-") as cache:
-            features = FeatureStore(Path(cache), self._upstream, self._method.feature_kind)
-            extract(replace(shard, stores=(features,)), device, waves, each=each)
-            inputs = self._method.inputs(features, names, device)
-            return self._method.predict(self._weights, inputs, names, speakers)
 
-    def _remark_on_speakers(self, clips: Sequence[Clip]) -> None:
-        unknown_ids = [clip.speaker for clip in clips if clip.speaker not in self._speakers]
-        if self._speakers and unknown_ids:
-            known = ", ".join(sorted(self._speakers)[:LISTED_SPEAKERS])
-            known += ", …" * (len(self._speakers) > LISTED_SPEAKERS)
-            cause = "a speaker that the model does not know" if any(unknown_ids) else "no speaker id"
-            terminal.say(
-                f"Clips with {cause} get no correction for the voice: {len(unknown_ids)} of {len(clips)}. "
-                f"Known ids, for --speaker or --speaker-table: {known}",
-                terminal.err,
-            )
+def _spoken(group: Group) -> Group:
+    return {name: segment for name, segment in group.items() if not segment.note}
+
+
+def _groups(segments: Iterable[Segment]) -> Iterator[Group]:
+    """Yield the segments in order, in groups. There is at least one group, so that a table has its header."""
+    group: Group = {}
+    samples = number = 0
+    for number, segment in enumerate(segments, 1):
+        group[str(number)] = segment
+        samples += 0 if segment.wave is None else len(segment.wave)
+        if samples >= GROUP_SECONDS * SAMPLE_RATE or len(group) == GROUP_ROWS:
+            yield group
+            group, samples = {}, 0
+    if group or not number:
+        yield group

@@ -27,6 +27,9 @@ class StoredModel:
     speakers: list[str]  # The ids of those whose voices the weights correct for, in their order.
     narrowband_share: float | None  # Of the training clips. Older exports lack it.
     detect_speech: bool
+    # For `--adapt`: what `auto` learned from the source, and what the study was told about its target.
+    from_source: Weights
+    study_target: dict[str, Any]
 
 
 def read_model(folder: Path, trust_code: bool = False) -> StoredModel:
@@ -47,6 +50,8 @@ def read_model(folder: Path, trust_code: bool = False) -> StoredModel:
         speakers=model["speakers"],
         narrowband_share=model.get("narrowband_share"),
         detect_speech=model.get("detect_speech", False),
+        from_source=load((folder / layout.SOURCE).read_bytes()) if "study_target" in model else {},
+        study_target=model.get("study_target", {}),
     )
 
 

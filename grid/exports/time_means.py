@@ -11,14 +11,14 @@ from grid.config.loading import validated
 from grid.config.study import UpstreamSpec
 from grid.exports.clips import given_clips
 from grid.exports.model import require_device
+from grid.exports.recordings import identified
 from grid.planning.plan import resolve_upstream
-from trainables.audio import AudioInfo, Sound
-from trainables.audio.sound import repaired_digest
+from trainables.audio import Sound
 from trainables.corpora.audio_index import AudioIndex
 from trainables.devices import as_a_worker, worker_threads
-from trainables.errors import InputError, raise_if_any
+from trainables.errors import InputError
 from trainables.features.cache import FeatureStore, Means, cache_root
-from trainables.features.extract import Recording, extract, plan_shards
+from trainables.features.extract import extract, plan_shards
 from trainables.writable import require_writable_cache
 
 _ENTRY: Any = Annotated[UpstreamSpec, shorthands.UPSTREAM]
@@ -30,7 +30,8 @@ def time_means(audio: Any, entry: Any, whole_clips: bool, device: str) -> np.nda
     spec = validated(_ENTRY, entry, "the upstream is not valid", Path.cwd())
     if spec.embeddings:
         raise InputError("`embeddings` cannot be computed from audio; give a `model`")
-    recordings = _recordings(audio)
+    sounds = [Sound(str(Path(clip.path).expanduser().absolute())) for clip in given_clips(audio)]
+    recordings = identified(sounds, AudioIndex.of(Path.cwd(), cache_root()))
     store = FeatureStore(cache_root(), resolve_upstream(spec, whole_clips, Path.cwd()), Means())
     cached = store.cached()
     if missing := {each.digest: each for each in recordings if each.digest not in cached}:
@@ -44,21 +45,3 @@ def time_means(audio: Any, entry: Any, whole_clips: bool, device: str) -> np.nda
     for row, tensor in enumerate(store.load([each.digest for each in recordings])):
         means[row] = tensor.numpy()
     return means
-
-
-def _recordings(audio: Any) -> list[Recording]:
-    """Check the files, and name them by the digests that a study gives them."""
-    sounds = [Sound(str(Path(clip.path).expanduser().absolute())) for clip in given_clips(audio)]
-    index = AudioIndex.of(Path.cwd(), cache_root())
-    recordings, faults = [], []
-    for sound, info in zip(sounds, index.examine_all(sounds), strict=True):
-        if isinstance(info, AudioInfo):
-            digest = index.digest(sound.path)
-            recordings.append(
-                Recording(repaired_digest(digest) if info.repaired else digest, sound, info.seconds)
-            )
-        else:
-            faults.append(str(info))
-    index.save()
-    raise_if_any("some audio cannot be used", faults)
-    return recordings

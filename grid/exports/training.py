@@ -19,6 +19,8 @@ from grid.planning.tasks import Fold, all_speakers
 from trainables.devices import as_a_worker
 from trainables.errors import InputError
 from trainables.features.extract import Decoder, extract
+from trainables.methods.auto import Auto
+from trainables.methods.auto_without_source import learned_from_source
 from trainables.methods.probe import Probe
 from trainables.results import Result, ResultStore
 from trainables.runs import Run, execute
@@ -48,9 +50,25 @@ def trained_model(choice: Choice, store: ResultStore) -> Trained:
     if study.tasks[first.system.task.name].target is not None:
         how = f"The study's own model of seed {first.run.seed}."
         return Trained(first.run, first.system.fold, store.weights(first.run.id), how, choice.outcomes)
-    device = "cuda" if first.result.device == "cuda" and torch.cuda.is_available() else "cpu"
-    with as_a_worker(device, study.threads) as prepared, tempfile.TemporaryDirectory() as scratch:
+    with as_a_worker(_device(first), study.threads) as prepared, tempfile.TemporaryDirectory() as scratch:
         return _refitted(choice, ResultStore(Path(scratch)), prepared)
+
+
+def from_source(trained: Trained, plan: Plan) -> dict[str, np.ndarray]:
+    """Return what `auto` needs in order to adapt to other clips. Other methods cannot, and give nothing."""
+    run, system = trained.run, trained.tested[0].system
+    if not isinstance(run.method, Auto):
+        return {}
+    source_only = replace(trained.fold, problem=replace(run.problem, target=(), unseen=()))
+    with as_a_worker(_device(trained.tested[0]), plan.study.threads) as device:
+        _extract(plan, system, [source_only], device)
+        inputs = run.method.inputs(run.features, sorted(source_only.problem.clips), device)
+        learned = learned_from_source(run.method, inputs.aligned(run.problem.pool), run.problem)
+    return {name: tensor.contiguous().cpu().numpy() for name, tensor in learned.items()}
+
+
+def _device(outcome: Outcome) -> str:
+    return "cuda" if outcome.result.device == "cuda" and torch.cuda.is_available() else "cpu"
 
 
 def _refitted(choice: Choice, scratch: ResultStore, device: torch.device) -> Trained:
@@ -58,7 +76,7 @@ def _refitted(choice: Choice, scratch: ResultStore, device: torch.device) -> Tra
     # Use the first fold's values. Folds have different validation speakers, so objectives do not compare.
     first = tested[0]
     whole = all_speakers(first.system.task, plan.study, plan.corpora)
-    _extract(plan, first.system, whole, device)
+    _extract(plan, first.system, [*first.system.task.folds, whole], device)
     method = first.run.method
     if any(outcome.run.method != method for outcome in tested):
         method = method.alone()
@@ -95,9 +113,9 @@ def _on_all_speakers(run: Run, tested: Sequence[Outcome]) -> tuple[Run, str]:
     return replace(run, method=stopped), f" for {best} steps, where the folds' mean validation UA peaks"
 
 
-def _extract(plan: Plan, system: SystemOnFold, whole: Fold, device: torch.device) -> None:
+def _extract(plan: Plan, system: SystemOnFold, folds: list[Fold], device: torch.device) -> None:
     """Extract any features that have left the cache, and those of clips that the split did not use."""
-    task = replace(system.task, folds=[*system.task.folds, whole])
+    task = replace(system.task, folds=folds)
     systems = [replace(system, fold=fold, search=None) for fold in task.folds]
     if shards := missing_shards(replace(plan, tasks=[task]), systems):
         with terminal.progress("Extracting", len(shards)) as update:

@@ -16,10 +16,13 @@ from grid.config.loading import save_study
 from grid.config.study import MethodSpec, Study, UpstreamSpec
 from grid.execution.scoring import predictions
 from grid.exports import layout, pyfunc
+from grid.exports.adaptation import study_target
 from grid.exports.bundling import bundle_checkpoint, bundle_plugins
 from grid.exports.choice import choose, is_oracle, read_entries, read_study
+from grid.exports.onnx import EXAMPLE, require_convertible, write_onnx
 from grid.exports.provenance import describe
-from grid.exports.training import Trained, trained_model
+from grid.exports.stored import read_model
+from grid.exports.training import Trained, from_source, trained_model
 from grid.planning.bandwidth import narrowband_share
 from grid.planning.plan import Plan
 from grid.planning.sources import labelled_sources
@@ -38,11 +41,15 @@ def write_export(
     upstream: str | None,
     method: str | None,
     overrides: Sequence[str],
+    onnx: bool = False,
 ) -> dict[str, Any]:
     source, out = source.expanduser(), out.expanduser()
     layout.require_vacant(out)
     study, study_folder = read_study(source, task, upstream, method, overrides), StudyFolder(source.resolve())
     choice = choose(study, study_folder, method_named=method is not None)
+    if onnx:
+        first = choice.first_seed[0].run
+        require_convertible(first.method, first.features.upstream)
     with layout.building(out.resolve()) as folder:
         trained = trained_model(choice, study_folder.results)
         fixed = _fixed_study(study, trained)
@@ -50,15 +57,24 @@ def write_export(
             bundle_checkpoint(trained.run.features.upstream, folder / layout.UPSTREAM)
         bundle_plugins(trained.run, folder / layout.PLUGINS)
         (folder / layout.WEIGHTS).write_bytes(save(trained.weights))
-        layout.write_json(folder / layout.MODEL, _model(fixed, trained, choice.plan))
+        model = _model(fixed, trained, choice.plan)
+        if learned := from_source(trained, choice.plan):
+            (folder / layout.SOURCE).write_bytes(save(learned))
+            model["study_target"] = study_target(trained.run.problem)
+        layout.write_json(folder / layout.MODEL, model)
         save_study(fixed, folder / STUDY, HEADER)
         predictions(trained.reproduced).to_parquet(folder / PREDICTIONS, index=False)
         pyfunc.write_flavor(folder)
         provenance = {"format": layout.FORMAT, **describe(choice, trained), "sha256": layout.hashes(folder)}
         layout.write_json(folder / layout.PROVENANCE, provenance)
+        if onnx:
+            with terminal.waiting("Converting to ONNX"):
+                write_onnx(read_model(folder, trust_code=True), folder)  # Any code is the study's own.
     _show(provenance, fixed)
     _show_winners_left(provenance, source, out, overrides)
     _show_uses(fixed, out)
+    if onnx:
+        terminal.say(f"Without PyTorch: python {shlex.quote(str(out / EXAMPLE))} CLIP.wav")
     return provenance
 
 
@@ -82,6 +98,7 @@ def _fixed_study(study: Study, trained: Trained) -> Study:
         plugin_path=Path(layout.PLUGINS) if upstream.code or first.run.method.code else None,
         upstreams=[bundled],
         whole_clips=study.whole_clips,
+        detect_speech=study.detect_speech,
         methods={system.name: MethodSpec.model_construct(settings=first.run.method, search=None)},
         seeds=list(dict.fromkeys(outcome.run.seed for outcome in trained.reproduced)),
         device="cpu" if first.result.device == "cpu" else "auto",
@@ -116,6 +133,7 @@ def _model(fixed: Study, trained: Trained, plan: Plan) -> dict[str, Any]:
         "method": method.name,
         "settings": asdict(method),
         "narrowband_share": narrowband_share(pd.concat(sources.values())),
+        "detect_speech": task.detects_speech,
         "logit_factor": trained.calibration.factor,
         "speakers": trained.fold.speakers if method.reads_speakers else [],
     }

@@ -39,4 +39,4 @@ def write_data(text: str) -> None:
     """Write output for another program: in UTF-8, whatever the terminal's encoding."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # A file's name may be any bytes.
-    sys.stdout.write(text)
+    print(text, end="", flush=True)

@@ -259,7 +259,7 @@ def test_a_refit_extracts_what_the_cache_has_lost_on_the_studys_threads(corpora,
     threads = []
     monkeypatch.setattr(torch, "set_num_threads", threads.append)  # Real ones crawl on a busy machine.
     assert grid.export(study, tmp_path / "e")["data"]["target_clips"] == 32
-    assert threads == [2, torch.get_num_threads()]
+    assert threads == [2, torch.get_num_threads()] * 2  # For the refit, and for what --adapt needs.
     assert load_study(tmp_path / "e/study.yaml").threads == 2
 
 
@@ -391,17 +391,17 @@ def test_every_bad_file_is_named_at_once(auto, clip, tmp_path):
     assert [Path(line.split(":")[0]).name for line in str(refusal.value).splitlines()[1:]] == bad
 
 
-def test_rows_keep_their_order_across_shards(auto, clip, monkeypatch):
+def test_rows_keep_their_order_across_groups(auto, clip, monkeypatch):
     whole = grid.predict(auto, [clip, clip.parent, clip])
-    monkeypatch.setattr("trainables.features.extract.SHARD_SECONDS", 10)
+    monkeypatch.setattr("grid.exports.model.GROUP_SECONDS", 10)
     assert_agree(grid.predict(auto, [clip, clip.parent, clip]), whole)
     assert list(whole["clip"]) == list(map(str, [clip, *sorted(clip.parent.glob("*.wav")), clip]))
 
 
 def test_predictions_depend_on_neither_the_threads_nor_the_audio_kept(auto, clip, monkeypatch):
-    monkeypatch.setattr("trainables.features.extract.SHARD_SECONDS", 10)
+    monkeypatch.setattr("grid.exports.model.GROUP_SECONDS", 10)
     alone = grid.predict(auto, clip.parent)
-    monkeypatch.setattr("grid.exports.clips.KEPT_SECONDS", 5)
+    monkeypatch.setattr("grid.exports.segments.KEPT_SECONDS", 5)
     with as_a_worker("cpu", threads=3):
         pd.testing.assert_frame_equal(grid.predict(auto, clip.parent), alone, check_exact=True)
         assert torch.get_num_threads() == 3
