@@ -16,24 +16,33 @@ from tests.helpers.support import ROOT, predictions, write_noise
 
 SCRIPT = """
 import json, sys
+from pathlib import Path
 import grid
-from tests import conftest
-import pytest
 
-patch = pytest.MonkeyPatch()
-conftest.undrawn.__wrapped__(patch)
-conftest.in_process.__wrapped__(patch, None)
-studies, exported = json.loads(sys.argv[1])
+studies, exported, tracked = json.loads(sys.argv[1])
+if tracked:
+    from tests import conftest
+    import pytest
+
+    patch = pytest.MonkeyPatch()
+    conftest.undrawn.__wrapped__(patch)
+    conftest.in_process.__wrapped__(patch, None)
+    run = grid.run
+else:
+    from tests.helpers.studies import finish as run
 for name, study in studies.items():
-    grid.run(study, name)
+    run(study, Path(name))
 for method in exported:
     grid.export("study", method, method=method)
     grid.predict(method, "long.wav").to_json(f"{method}.json")
 """
 
 
-def run_release(commit, home, studies, exported):
-    """With a commit's code, run the studies into `home`, and export methods of the one named `study`."""
+def run_release(commit, home, studies, exported, tracked=True):
+    """With a commit's code, run the studies into `home`, and export methods of the one named `study`.
+
+    Unless they are `tracked`, they have no MLflow database or report, which take most of the time.
+    """
     archive = shutil.which("git") and subprocess.run(
         ["git", "archive", commit], cwd=ROOT, capture_output=True
     )
@@ -43,7 +52,7 @@ def run_release(commit, home, studies, exported):
     shutil.unpack_archive(home / "release.tar", home / "release", filter="data")
     write_noise(home / "long.wav", 9 * 16000)
     environment = os.environ | {"PYTHONPATH": str(home / "release"), "SERGRID_CACHE": str(home / "cache")}
-    command = [sys.executable, "-c", SCRIPT, json.dumps([studies, exported])]
+    command = [sys.executable, "-c", SCRIPT, json.dumps([studies, exported, tracked])]
     subprocess.run(command, cwd=home, env=environment, check=True)
 
 
