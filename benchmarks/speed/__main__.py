@@ -18,6 +18,7 @@ ROWS = {
     "extraction": "benchmarks.speed.extraction",
     "orchestration": "benchmarks.speed.orchestration",
     "commands": "benchmarks.speed.commands",
+    "prediction": "benchmarks.speed.prediction",
     "decoding": "benchmarks.speed.decoding",
     "scale": "benchmarks.speed.scale",
 }
