@@ -79,9 +79,12 @@ class Data:
         options = Options(audio=self.here(spec.audio) if spec.audio else None, **given)
         corpus = read_corpus(spec.reader, path, options, self._index(path))
         uncut: Faults = {}
-        if spec.cut_at_pauses and any(task.target == name for task in self._study.tasks.values()):
+        is_target = any(task.target == name for task in self._study.tasks.values())
+        if spec.cut_at_pauses and is_target:
             corpus, uncut = cut_at_pauses(corpus, self._index(path), self.speech)
-        corpus, faults = screened(corpus, self._wanted(name, corpus.clips["label"]), self._index(path))
+        wanted = self._wanted(name, corpus.clips["label"])
+        keep_silent = is_target and self._study.detect_speech and not spec.skip_unusable
+        corpus, faults = screened(corpus, wanted, self._index(path), keep_silent)
         if (faults or uncut) and not spec.skip_unusable:
             heading = "some audio cannot be used; fix it, or give the corpus `skip_unusable: true`"
             errors.add(f"corpora.{name}: {heading}")

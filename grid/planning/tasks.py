@@ -36,7 +36,7 @@ from trainables.corpora import Corpus
 from trainables.corpora.noise import NoiseFolder
 from trainables.corpora.speech_index import SpeechIndex
 from trainables.corpora.splits import Sides, assign_folds
-from trainables.errors import InputError, InputErrors, error_list
+from trainables.errors import InputError, InputErrors, error_list, raise_if_any
 
 
 def build_task(
@@ -72,7 +72,13 @@ def build_task(
             )
         notes += describe_corpus(spec.target, corpora[spec.target], test)
         seen = whole if spec.keep_other_emotions else test
-        seen = heard(spec.target, seen, speech) if detects else seen
+        if detects:
+            seen = heard(spec.target, seen, speech)
+        else:
+            raise_if_any(
+                f"some audio cannot be used; fix it, or give {spec.target} `skip_unusable: true`",
+                [f"{sound}: silent" for sound in seen["sound"][seen["seconds"] == 0]],
+            )
         if not seen["speech"][test.index].any():
             raise InputError(
                 f"no speech is heard in {spec.target}. To label its clips anyway, give the study "

@@ -19,10 +19,13 @@ def unusable_as(kind: str) -> str:
     return f"unusable: {kind}"
 
 
-def screened(corpus: Corpus, wanted: pd.Series, index: AudioIndex) -> tuple[Corpus, Faults]:
+def screened(
+    corpus: Corpus, wanted: pd.Series, index: AudioIndex, keep_silent: bool = False
+) -> tuple[Corpus, Faults]:
     """Decode the `wanted` clips, and add their `AudioInfo` as columns.
 
-    Return the corpus without its unusable clips, and their faults.
+    Return the corpus without its unusable clips, and their faults. With `keep_silent`, a silent clip without
+    a label stays, as one of 0 seconds, for the speech detector to reject.
     """
     # A row whose file is missing is a fault whatever its label. It may be no clip at all, such as a total.
     files = index.digests([sound.path for sound in corpus.clips["sound"]])
@@ -31,6 +34,8 @@ def screened(corpus: Corpus, wanted: pd.Series, index: AudioIndex) -> tuple[Corp
     for row, outcome in zip(clips.index, index.examine_all(clips["sound"].tolist()), strict=True):
         if isinstance(outcome, AudioInfo):
             infos[row] = outcome
+        elif keep_silent and outcome.kind == "silent" and not clips["label"][row]:
+            infos[row] = AudioInfo(0, clips["digest"][row], repaired=False, narrowband=False)
         else:
             faults[outcome.kind].append(str(outcome))
             unusable[outcome.kind].append(row)

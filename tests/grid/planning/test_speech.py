@@ -102,6 +102,21 @@ def test_the_account_of_a_target_counts_only_speech(target, tmp_path):
     assert "3 target clips have no speech" in plan.tasks[0].summary
 
 
+def test_a_silent_clip_is_one_without_speech_unless_it_has_a_label(target, tmp_path, monkeypatch):
+    def with_silence(label):
+        study = target([label])
+        soundfile.write(tmp_path / "hiss0.wav", np.zeros(HISS_SAMPLES), 16000)
+        return study
+
+    [fold] = task_of(with_silence("")).folds
+    assert len(fold.problem.target) == 32 and len(fold.unpredicted) == 1
+    with pytest.raises(InputError, match=r"hiss0\.wav: silent"):
+        task_of(with_silence("sad"))
+    monkeypatch.setattr("grid.planning.tasks.suits", lambda *_: False)
+    with pytest.raises(InputError, match=r"hiss0\.wav: silent"):
+        task_of(with_silence(""))
+
+
 def test_a_checked_emotion_outranks_the_detector(target, tmp_path):
     study = target(["", "", ""], labelled=False, checked=tmp_path / "checked.csv")
     (tmp_path / "checked.csv").write_text("path,label\nhiss0.wav,sad\nhiss1.wav,can't tell\n")
