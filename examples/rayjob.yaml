@@ -19,7 +19,7 @@ spec:
           serviceAccountName: &account sergrid  # EDIT: one that may read and write the bucket.
           containers:
             - name: head
-              image: &image my-team/sergrid:0.3.0  # EDIT
+              image: &image my-team/sergrid:0.4.0  # EDIT
               env: &env
                 - {name: SERGRID_STORAGE, value: "s3://my-sergrid-bucket/sergrid"}  # EDIT
                 - {name: SERGRID_DATA, value: "s3://my-sergrid-bucket/data"}  # EDIT
