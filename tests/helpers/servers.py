@@ -19,10 +19,12 @@ def free_port():
 
 
 def until(condition, seconds=300):
-    deadline = time.monotonic() + seconds
+    """Looking costs time too, so the longer the wait has been, the rarer the looks."""
+    start = time.monotonic()
     while not (met := condition()):
-        assert time.monotonic() < deadline, "it hangs"
-        time.sleep(0.25)
+        waited = time.monotonic() - start
+        assert waited < seconds, "it hangs"
+        time.sleep(min(0.1 + waited / 10, 0.5))
     return met
 
 

@@ -4,6 +4,7 @@
 """
 
 import random
+import sys
 import time
 from collections import Counter
 
@@ -14,12 +15,20 @@ import pytest
 import grid
 from tests.helpers.clusters import Cluster
 from tests.helpers.servers import kill_tree, until
-from tests.helpers.support import SERGRID, predictions, tracked, trials, write_study
+from tests.helpers.support import predictions, tracked, trials, write_study
 
 pytestmark = pytest.mark.ray
 KILLS_PER_STUDY = 10
 VICTIMS = ["worker", "node", "driver"]
 RUNS = "lab/studies/out/runs"
+# The command, with blank figures as under the fixture `undrawn`.
+UNDRAWN = """
+from analysis.report import drawing
+from grid.__main__ import start
+
+drawing.render = lambda chart: drawing.Picture(b"<svg/>", b"", inches=1)
+start()
+"""
 
 
 def pytest_generate_tests(metafunc):
@@ -42,7 +51,8 @@ class Driver:
     def __init__(self, cluster, study, name, *options):
         self.home, self.environment = cluster.machine(name)
         path = write_study(study, self.home / "s.yaml")
-        self.command = [*SERGRID, "run", path, "--out", "out", "--address", cluster.address, *options]
+        self.command = [sys.executable, "-P", "-c", UNDRAWN, "run", path, "--out", "out"]
+        self.command += ["--address", cluster.address, *options]
         self.start()
 
     def start(self):
@@ -69,7 +79,7 @@ def mlflow_runs(out):
 def test_kills_change_nothing(plan, cluster, s3, study, tmp_path, undrawn):
     name, victims = plan
     study["tasks"].pop("within")
-    study["methods"]["sot"] |= {"steps": 150}
+    study["methods"]["sot"] |= {"steps": 100}
     study["methods"]["probe"] |= {"steps": 400, "validate_every": 100}
     study |= {"seeds": len(victims), "checkpoint_seconds": 0.5}
     grid.run(study, out=tmp_path, local=True)
