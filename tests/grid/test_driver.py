@@ -37,8 +37,27 @@ pytestmark = [pytest.mark.usefixtures("in_process"), pytest.mark.slow]
 FINALS, TRIALS, SEARCHES = 3 * 2 * 2, 3 * 4, 3
 
 
-def test_the_outputs_agree_with_the_predictions(study, tmp_path):
-    results = grid.run(study, out=tmp_path).set_index(["task", "upstream", "method", "fold", "seed"])
+@pytest.fixture(scope="module")
+def _first_run():
+    return {}
+
+
+@pytest.fixture
+def finished(study, in_process, _first_run, tmp_path_factory):
+    """Return a function that copies the study's folder to a place, and returns its results. It runs once."""
+    if not _first_run:
+        folder = tmp_path_factory.mktemp("finished")
+        _first_run.update(results=grid.run(study, out=folder), folder=folder)
+
+    def copied(out):
+        shutil.copytree(_first_run["folder"], out, dirs_exist_ok=True)
+        return _first_run["results"].copy()
+
+    return copied
+
+
+def test_the_outputs_agree_with_the_predictions(finished, tmp_path):
+    results = finished(tmp_path).set_index(["task", "upstream", "method", "fold", "seed"])
     table = predictions(tmp_path)
     assert len(results) == len(pd.read_csv(tmp_path / "results.csv")) == FINALS
     assert list(table.columns[5:]) == [
@@ -84,11 +103,9 @@ def test_the_outputs_agree_with_the_predictions(study, tmp_path):
     assert len(client.get_metric_history(final.info.run_id, "curve/matched_weight")) == 10
 
 
-def test_a_repeat_computes_nothing_and_a_new_seed_only_itself(study, tmp_path, in_process):
-    first = grid.run(study, out=tmp_path / "a")
+def test_a_repeat_computes_nothing_and_a_new_seed_only_itself(study, finished, tmp_path, in_process):
+    first = finished(out := tmp_path / "moved é #?%20")
     in_process.clear()
-    (tmp_path / "a").rename(tmp_path / "moved é #?%20")
-    out = tmp_path / "moved é #?%20"
     pd.testing.assert_frame_equal(grid.run(out / "study.yaml", out=out), first)
     assert not in_process and len(tracked(out)) == FINALS + TRIALS + SEARCHES
 
@@ -108,9 +125,9 @@ def test_permuting_the_targets_labels_changes_no_trial_winner_or_prediction(
         drawing = ["--clips", "10", "--out", str(tmp_path / "checked.csv")]
         assert main(["sample", str(write_study(study, tmp_path / "mine.yaml")), *drawing]) == 0
         fill_in(tmp_path / "checked.csv")
-    small = {key: value for key, value in study["methods"]["sot"].items() if key != "search"}
+    small = {key: value for key, value in study["methods"]["sot"].items() if key != "search"} | {"steps": 4}
     settings = {name: small if issubclass(method, Source) else {} for name, method in METHODS.items()}
-    settings["probe"] = study["methods"]["probe"]
+    settings["probe"] = study["methods"]["probe"] | {"steps": 12, "validate_every": 4}
     study["methods"] = {name: each | {"search": {"trials": 2}} for name, each in settings.items()}
     study["methods"]["sot"]["search"] = {"trials": 12, "generation": 4}
     study["seeds"] = 1
@@ -135,10 +152,10 @@ def test_permuting_the_targets_labels_changes_no_trial_winner_or_prediction(
     assert results["none"]["ua"].isna().all() and (results["none"]["status"] == "finished").all()
 
 
-def test_a_folds_test_labels_do_not_reach_that_fold(study, tmp_path):
+def test_a_folds_test_labels_do_not_reach_that_fold(study, finished, tmp_path):
     study["tasks"].pop("across")
-    before = grid.run(study, out=tmp_path / "a")
-    tested = set(predictions(tmp_path / "a").query("fold == 0")["speaker"])
+    before = finished(tmp_path / "a").query("task == 'within'").reset_index(drop=True)
+    tested = set(predictions(tmp_path / "a").query("task == 'within' and fold == 0")["speaker"])
 
     def relabel(table):
         return table.assign(
@@ -151,7 +168,7 @@ def test_a_folds_test_labels_do_not_reach_that_fold(study, tmp_path):
 
 
 def test_a_changed_study_keeps_its_old_runs_out_of_the_ranks(study, tmp_path, in_process):
-    study["methods"].pop("sot")
+    study["methods"] = {"probe": {"steps": 2}}
     first = grid.run(study, out=tmp_path)
     changed = grid.run(study | {"name": "renamed"}, out=tmp_path, overrides=["methods.probe.steps=5"])
     assert len(changed) == 6 and not set(changed["run_id"]) & set(first["run_id"])
@@ -162,7 +179,7 @@ def test_a_changed_study_keeps_its_old_runs_out_of_the_ranks(study, tmp_path, in
 
 
 def test_replaced_audio_is_extracted_and_its_runs_repeated(study, tmp_path, in_process):
-    study["methods"].pop("sot")
+    study["methods"] = {"probe": {"steps": 2}}
     phone = shutil.copytree(Path(study["corpora"]["phone"]["path"]).parent, tmp_path / "phone")
     study["corpora"]["phone"] = {"reader": "csv", "path": phone / "clips.csv"}
     grid.run(study, out=tmp_path / "out")
@@ -212,8 +229,7 @@ def test_failed_runs_are_listed_and_only_they_are_repeated(study, tmp_path, in_p
 
 
 def test_report_reads_a_folder_and_a_uri(study, tmp_path):
-    study["methods"].pop("sot")
-    grid.run(study, out=tmp_path / "s")
+    grid.run(study | {"methods": {"probe": {"steps": 5}}}, out=tmp_path / "s")
     for number, source in enumerate([tmp_path / "s", f"sqlite:///{tmp_path}/s/mlflow.db"]):
         assert main(["report", str(source), "--out", str(tmp_path / str(number))]) == 0
         for name in ("index.html", "ranks.csv", "stats.json"):
@@ -281,6 +297,7 @@ def test_a_local_run_leaves_the_callers_settings_alone(study, tmp_path):
         )
 
     study |= {"methods": ["linear"], "threads": 2, "seeds": 1}
+    study["tasks"].pop("within")
     grid.run(study, out=tmp_path / "imports", local=True)
     before = settings()
     grid.run(study, out=tmp_path / "out", local=True)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import sys
 import time
@@ -13,14 +14,18 @@ from ipaddress import ip_address
 import pandas as pd
 import psutil
 import pytest
+import torch
 
 import grid
 from grid.config.loading import load_study
 from grid.execution import failures, state
 from grid.execution.on_ray.cluster import connected
 from grid.execution.worker import Worker
+from grid.planning.plan import make_plan
 from tests.helpers.servers import until
+from tests.helpers.studies import finish
 from tests.helpers.support import (
+    ROOT,
     SERGRID,
     imports_of,
     predictions,
@@ -150,12 +155,18 @@ class TestOnOneRay:
             yield ray
 
     @pytest.fixture
+    def beside_examples(self, tmp_path):
+        """Write a study next to the example plug-ins, where no worker can import them from."""
+        folder = shutil.copytree(ROOT / "examples", tmp_path / "code")
+        return lambda study: write_study(study, folder / "s.yaml")
+
+    @pytest.fixture
     def study(self, study, undrawn):
         study["tasks"].pop("within")
         return study | {"workers": 3}
 
     def test_two_workers_of_which_one_fails_every_job_give_what_one_process_gives(
-        self, ray, study, tmp_path, monkeypatch
+        self, ray, study, beside_examples, tmp_path, monkeypatch
     ):
         from ray import tune
 
@@ -165,6 +176,9 @@ class TestOnOneRay:
         tiny_checkpoint(tmp_path / "model", "wavlm")
         study |= {"upstreams": [str(tmp_path / "model")], "workers": 2}
         study["methods"]["sot"]["search"] = {"trials": 8, "generation": 4}
+        search = {"space": "centroids-space.yaml", "trials": 2}
+        study["methods"]["plug-in"] = {"method": "centroids:Centroids", "search": search}
+        study = beside_examples(study)
         grids, fit = [], tune.Tuner.fit
         with monkeypatch.context() as patch:
             patch.setenv("SERGRID_CACHE", str(tmp_path / "cache"))
@@ -182,8 +196,13 @@ class TestOnOneRay:
                 table(tmp_path / "ray"), table(tmp_path / "local"), check_exact=True
             )
         # A trial's full run follows its short one.
-        in_tune = {each.config["trial"]: each for each in grids[0] if each.config["stage"] == "trial"}
-        for row in trials(tmp_path / "ray").itertuples():
+        of_sot = [
+            each for each in grids[0] if each.config["stage"] == "trial" and "eta" in each.config["values"]
+        ]
+        in_tune = {each.config["trial"]: each for each in of_sot}
+        searched = trials(tmp_path / "ray")
+        assert searched["method"].value_counts().to_dict() == {"sot": 8, "plug-in": 2}
+        for row in searched.query("method == 'sot'").itertuples():
             assert in_tune[row.trial].config["values"]["eta"] == pytest.approx(row.eta)
             assert in_tune[row.trial].metrics["objective"] == pytest.approx(
                 row.screened if row.pruned else row.objective
@@ -216,20 +235,30 @@ class TestOnOneRay:
         assert f"Traceback: {file}" in capsys.readouterr().err
         assert 'raise ZeroDivisionError("a bug in a method")' in file.read_text()
 
-    def test_two_replicas_train_one_run_on_loopback(self, study, tmp_path):
+    def test_two_replicas_train_one_run_on_loopback_on_a_plug_ins_features(
+        self, study, beside_examples, tmp_path, monkeypatch
+    ):
+        def features_in(cache):
+            monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / cache))
+            [system, _] = make_plan(load_study(tmp_path / "code/s.yaml")).systems
+            return system.features.load(system.fold.problem.clips)
+
         sot = {"channels": 16, "embedding": 8, "steps": 6, "batch_size": 16, "lr": 0.001}
         study |= {"tasks": {"within": {"source": "studio", "folds": 2}}, "seeds": 1, "workers": 2}
-        grid.run(study | {"methods": {"sot": sot}}, out=tmp_path / "alone", local=True)
+        study["upstreams"] = [{"name": "spectrum", "model": "spectrum:Spectrum"}]
+        monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "here"))
+        finish(beside_examples(study | {"methods": {"sot": sot}}), tmp_path / "alone")
+        monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "on-ray"))
+        replicated = beside_examples(study | {"methods": {"sot": sot | {"replicas": 2}}})
         ray_processes = Family(psutil.Process())
         with ThreadPoolExecutor(1) as thread:
-            run = thread.submit(
-                grid.run, study | {"methods": {"sot": sot | {"replicas": 2}}}, tmp_path / "two"
-            )
+            run = thread.submit(grid.run, replicated, tmp_path / "two")
             until(lambda: ray_processes.look(title="ray::") or time.sleep(1) or run.done(), seconds=600)
             run.result()
         assert ray_processes.on_loopback() and len(ray_processes.named("ray::RayTrainWorker")) == 2
         two, alone = (predictions(tmp_path / name).filter(regex="^p_") for name in ("two", "alone"))
         pd.testing.assert_frame_equal(two, alone, atol=0.01)
+        torch.testing.assert_close(features_in("on-ray"), features_in("here"))
 
     @pytest.mark.extended
     def test_two_drivers_share_the_ray_and_a_fresh_cache(self, ray, study, tmp_path):

@@ -65,17 +65,15 @@ def export(corpora, tmp_path_factory):
     return root / "export"
 
 
-@pytest.mark.ray
-def test_the_examples_run_on_ray_and_are_searched_reported_and_exported(corpora, undrawn, tmp_path, capsys):
+def test_the_examples_are_searched_reported_and_exported(corpora, undrawn, tmp_path, capsys):
+    """`test_on_ray.py` has them on Ray's workers."""
     code, out = shutil.copytree(ROOT / "examples", tmp_path / "code"), tmp_path / "out"
     overrides = [f"corpora={json.dumps({'emodb': corpora['studio']})}", "tasks.emodb.folds=2"]
-    overrides += ["methods.centroids.search.trials=2", "workers=1", "device=cpu"]
+    overrides += ["methods.centroids.search.trials=2", "device=cpu"]
     narrowed = {"upstreams": ["spectrum"], "methods": ["centroids"]}
-    results = grid.run(code / "plugins.yaml", out, overrides=overrides, **narrowed)
+    results = grid.run(code / "plugins.yaml", out, overrides=overrides, local=True, **narrowed)
     assert len(results) == 2 and results["ua"].mean() > 50
     assert len(pd.read_csv(out / "trials.csv")) == 4
-    here = finish(code / "plugins.yaml", tmp_path / "here", overrides=overrides, **narrowed)
-    assert_agree(predictions(out), predictions(here))
     assert main(["export", str(out), "--out", str(tmp_path / "e")]) == 0
 
     shutil.rmtree(code)

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import shutil
 import signal
@@ -197,48 +198,67 @@ def test_sigterm_while_ray_starts(study, stand_in_ray, monkeypatch):
 
 @contextmanager
 def closed(home, mode):
-    """Yield a function that runs a command with this home folder, under permissions that bind even root."""
-    bound = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
-    if bound and (not shutil.which("setpriv") or subprocess.run([*bound, "true"]).returncode):
-        pytest.skip("root needs setpriv to give up its rights")
-    environment = {k: v for k, v in os.environ.items() if k not in ("SERGRID_CACHE", "XDG_CACHE_HOME")}
-    environment |= {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
     folders = [*filter(Path.is_dir, home.rglob("*")), home]
     for folder in folders:
         folder.chmod(mode)
     try:
-        yield lambda *command: subprocess.run(
-            [*bound, *command], cwd=home.parent, env=environment, capture_output=True, text=True, timeout=600
-        )
+        yield
     finally:
         for folder in reversed(folders):
             folder.chmod(0o755)
 
 
-# `sergrid run`, up to where it would start Ray.
-UNTIL_RAY = [
-    sys.executable,
-    "-c",
-    "import os, grid.__main__, grid.driver; "
-    "grid.driver.compute = lambda *_: os._exit(99); grid.__main__.start()",
-]
+# Each command with its own home folder, up to where it would start Ray. They share the imports.
+UNTIL_RAY = """
+import contextlib, io, json, os, sys
+import grid.driver
+from grid.cli import main
+
+grid.driver.compute = lambda *_: sys.exit(99)
+ends = []
+for os.environ["HOME"], *arguments in json.loads(sys.argv[1]):
+    with contextlib.redirect_stderr(said := io.StringIO()):
+        try:
+            ends.append([main(arguments), said.getvalue()])
+        except SystemExit as end:
+            ends.append([end.code, said.getvalue()])
+print("", json.dumps(ends), sep="\\n")
+"""
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("command", "mode"), [("run", 0o555), ("check", 0o000)])
-def test_a_home_that_cannot_hold_the_cache(study, tmp_path, command, mode):
-    (home := tmp_path / "home").mkdir()
-    with closed(home, mode) as start:
-        done = start(*UNTIL_RAY, command, write_study(study, tmp_path / "s.yaml"))
-    assert_refused(done, str(home / ".cache/sergrid"), "SERGRID_CACHE")
-
-
-@pytest.mark.slow
-def test_a_read_only_cache_that_holds_everything_serves(study, tmp_path, monkeypatch):
-    monkeypatch.setenv("SERGRID_CACHE", str(tmp_path / "home/.cache/sergrid"))
+def test_a_closed_home_is_named_unless_its_cache_holds_everything(study, tmp_path, monkeypatch):
+    # Permissions do not bind root until it gives up its rights.
+    bound = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    if bound and (not shutil.which("setpriv") or subprocess.run([*bound, "true"]).returncode):
+        pytest.skip("root needs setpriv to give up its rights")
+    hidden, empty, full = (tmp_path / name for name in ("hidden", "empty", "full"))
+    hidden.mkdir()
+    empty.mkdir()
+    monkeypatch.setenv("SERGRID_CACHE", str(full / ".cache/sergrid"))
     plan = make_plan(load_study(study))
     for shard in missing_shards(plan, plan.systems):
         extract(shard, torch.device("cpu"))
-    with closed(tmp_path / "home", 0o555) as start:
-        done = start(*UNTIL_RAY, "run", write_study(study, tmp_path / "s.yaml"))
-    assert done.returncode == 99, done.stderr
+    write_study(study, tmp_path / "s.yaml")
+    commands = [
+        [str(home), name, "s.yaml"] for home, name in [(hidden, "check"), (empty, "run"), (full, "run")]
+    ]
+    environment = {k: v for k, v in os.environ.items() if k not in ("SERGRID_CACHE", "XDG_CACHE_HOME")}
+    environment |= {"HOME": str(hidden), "PYTHONUSERBASE": site.getuserbase()}
+    with closed(hidden, 0o000), closed(empty, 0o555), closed(full, 0o555):
+        done = subprocess.run(
+            [*bound, sys.executable, "-c", UNTIL_RAY, json.dumps(commands)],
+            cwd=tmp_path,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    *refused, served = (
+        subprocess.CompletedProcess([], status, "", said)
+        for status, said in json.loads(done.stdout.splitlines()[-1])
+    )
+    for home, each in zip((hidden, empty), refused, strict=True):
+        assert_refused(each, str(home / ".cache/sergrid"), "SERGRID_CACHE")
+    assert served.returncode == 99, served.stderr
