@@ -9,6 +9,7 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partialmethod
 from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
@@ -139,6 +140,21 @@ def test_a_client_is_not_told_of_the_servers_own_faults(model, rows, monkeypatch
     monkeypatch.setattr(ExportedModel, "predict", fail)
     with pytest.raises(RuntimeError, match=r"^the model cannot predict$"):
         model.predict([encoded(rows["path"].iloc[0])])
+
+
+def test_a_served_clip_without_speech_is_valid_json(model, monkeypatch):
+    from mlflow.pyfunc.scoring_server import predictions_to_json
+
+    monkeypatch.setenv("SERGRID_SERVED", "1")
+    # An export of generated audio has detection off.
+    monkeypatch.setattr(ExportedModel, "predict", partialmethod(ExportedModel.predict, detect_speech=True))
+    soundfile.write(
+        hiss := io.BytesIO(), np.random.default_rng(0).normal(0, 0.01, 32000), 16000, format="WAV"
+    )
+    predictions_to_json(model.predict([encoded(hiss.getvalue())]), body := io.StringIO())
+    nothing = dict.fromkeys(["p_neutral", "p_happy", "p_angry", "p_sad"])
+    expected = {"clip": "audio[0]", "predicted": "", **nothing, "note": "no speech"}
+    assert json.loads(body.getvalue()) == {"predictions": [expected]}
 
 
 def test_calls_from_many_threads_leave_torchs_thread_count_alone(model, rows):
