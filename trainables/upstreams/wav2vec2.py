@@ -1,6 +1,7 @@
 """wav2vec 2.0 and the families that share its architecture: HuBERT, WavLM and UniSpeech-SAT."""
 
 import threading
+import warnings
 from typing import Any
 
 import torch
@@ -119,6 +120,7 @@ def _load(upstream: Upstream) -> Any:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")  # About WavLM's own code.
     folder = pretrained.fetch(upstream.source, upstream.revision)
     weights = read_weights(upstream)  # With PyTorch 2.16, transformers cannot read the pre-1.6 format.
     try:

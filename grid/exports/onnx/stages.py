@@ -5,10 +5,11 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
+from typing import Any, cast
 
 import torch
 from onnxscript import ir
+from onnxscript import opset20 as op
 from torch import Tensor, nn
 
 from grid.exports.onnx.classifiers import blank_features, classifier_class, reads_frames
@@ -16,7 +17,7 @@ from grid.exports.onnx.extractors import window_extractor
 from grid.exports.stored import StoredModel
 from trainables.features.cache import Means
 
-OPSET = 20
+OPSET = op.version
 TRACED_SAMPLES = 20_011  # A multiple of no hop, so that tracing meets no special case.
 LEAST_LOGIT = math.log(1e-30)  # As in `trainables.calibration`. It shows when the factor is small.
 
@@ -75,6 +76,7 @@ def converted_stages(model: StoredModel) -> dict[str, ir.Graph]:
             examples,
             dynamic_shapes=({1: "window_samples"}, None, None, frames),
             opset_version=OPSET,
+            custom_translation_table={torch.ops.aten.matmul.default: _matmul},
             verbose=False,
         )
     both = cast(torch.onnx.ONNXProgram, program).model.graph
@@ -82,6 +84,14 @@ def converted_stages(model: StoredModel) -> dict[str, ir.Graph]:
         "Window": ir.convenience.extract(both, both.inputs[:-1], both.outputs[:-1]),
         "Head": ir.convenience.extract(both, both.inputs[-1:], both.outputs[-1:]),
     }
+
+
+def _matmul(self: Any, other: Any) -> Any:
+    """Make a vector a column. ONNX Runtime 1.32 miscomputes a transposed matrix times a plain vector."""
+    if len(other.shape) > 1:
+        return op.MatMul(self, other)
+    last = op.Constant(value_ints=[-1])
+    return op.Squeeze(op.MatMul(self, op.Unsqueeze(other, last)), last)
 
 
 @contextmanager
