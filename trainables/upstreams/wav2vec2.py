@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -52,7 +52,8 @@ class Wav2Vec2(TransformerExtractor):
         return super().__call__([w if len(w) >= self.reach else padded([w], self.reach)[0] for w in waves])
 
     def alone(self, wave: Tensor) -> Tensor:
-        wave = self.upload(padded([wave], torch.sym_max(wave.shape[0], self.reach))[0])
+        length = cast(int, torch.sym_max(wave.shape[0], self.reach))
+        wave = self.upload(padded([wave], length)[0])
         convolved = self._convolved_chunk(wave, self._parameters(wave))
         return torch.stack(self._hidden_states(convolved[None], None), dim=2).squeeze(0)
 

@@ -62,7 +62,7 @@ class _Encoder(nn.Module):
         return self.model(self.transform(features, self.speakers))[1]
 
 
-def classifier_class(method: Method) -> type[_Linear | _Probe | _Encoder]:
+def classifier_class(method: Method) -> type[nn.Module]:
     """Return the module for this method. A plug-in has one if it inherits a built-in method's `predict`."""
     classes = {ClosedForm.predict: _Linear, Probe.predict: _Probe, Source.predict: _Encoder}
     if type(method).predict not in classes:

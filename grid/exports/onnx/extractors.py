@@ -23,7 +23,7 @@ PRE_EMPHASIS, POVEY_POWER, LOWEST_HERTZ = 0.97, 0.85, 20.0
 
 def window_extractor(upstream: Upstream) -> Callable[[Tensor], Tensor]:
     """Return a map from one window's samples to its [frames, layers, width]."""
-    kinds = {FBANK: _Fbank, "whisper": _Whisper}
+    kinds: dict[str, type[_Fbank | _Whisper | Wav2Vec2]] = {FBANK: _Fbank, "whisper": _Whisper}
     return kinds.get(upstream.family, Wav2Vec2)(upstream, torch.device("cpu")).alone
 
 

@@ -14,7 +14,7 @@ import soundfile
 
 import grid
 from grid import InputError
-from grid.exports import layout
+from grid.exports import write
 from grid.exports.onnx import require_convertible, write_onnx
 from grid.exports.stored import read_model
 from tests.helpers.checkpoints import LARGE
@@ -44,21 +44,17 @@ def case(family, method, settings, config=None, whole_clips=False, extended=True
     return pytest.param(family, config or {}, upstream, whole_clips, {method: settings}, id=name, marks=marks)
 
 
-def export(corpora, folder, methods, **changes):
+def export(corpora, folder, methods, onnx=False, **changes):
     """An export with a fixed factor: calibration would give such weak models nearly even probabilities."""
-    out = folder / "export"
-    provenance = grid.export(finish(small(corpora, ACROSS, methods, **changes), folder / "study"), out)
-    layout.write_json(
-        out / layout.MODEL, json.loads((out / layout.MODEL).read_text()) | {"logit_factor": 0.7}
-    )
-    layout.write_json(out / layout.PROVENANCE, provenance | {"sha256": layout.hashes(out)})
-    return out
+    study, described = finish(small(corpora, ACROSS, methods, **changes), folder / "study"), write._model
+    with patch.object(write, "_model", lambda *given: described(*given) | {"logit_factor": 0.7}), unlogged():
+        grid.export(study, folder / "export", onnx=onnx)
+    return folder / "export"
 
 
-def convert(folder):
-    # While pytest captures this logger, PyTorch describes every step of tracing, which is slow.
-    with patch.object(logging.getLogger("torch.__trace"), "handlers", []):
-        write_onnx(read_model(folder), folder)
+def unlogged():
+    """While pytest captures this logger, PyTorch describes every step of tracing, which is slow."""
+    return patch.object(logging.getLogger("torch.__trace"), "handlers", [])
 
 
 def run_graph(folder, samples):
@@ -97,9 +93,8 @@ def example(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def converted(corpora, tmp_path_factory):
-    folder = export(corpora, tmp_path_factory.mktemp("fbank"), {"source": MLP | {"crop_seconds": 0.3}})
-    convert(folder)
-    return folder
+    methods = {"source": MLP | {"crop_seconds": 0.3}}
+    return export(corpora, tmp_path_factory.mktemp("fbank"), methods, onnx=True)
 
 
 def test_the_example_predicts_as_sergrid_does_with_only_onnxruntime_and_numpy(converted, clips, example):
@@ -181,7 +176,8 @@ def test_the_graph_quietly_matches_predict(
     if family == "whisper":  # As with the largest one, whose weights go into a file of their own.
         monkeypatch.setattr("grid.exports.onnx.graph.MOST_INNER_BYTES", 1000)
     capfd.readouterr()
-    convert(folder)
+    with unlogged():
+        write_onnx(read_model(folder), folder)
     assert capfd.readouterr() == ("", "")
     assert (folder / "model.onnx.data").exists() == (family == "whisper")
 
