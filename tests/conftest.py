@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from tests.helpers.support import SHARED, edited_corpus
 from trainables import devices
+from trainables.methods import sot
 
 gc.set_threshold(200_000)  # As the command does: torch and MLflow make a million lasting objects.
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -31,6 +32,8 @@ def _private_cache(tmp_path_factory):
     os.environ["HF_HUB_ETAG_TIMEOUT"] = str(constants.HF_HUB_ETAG_TIMEOUT)
     os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (Or Ray's workers starve beside other tests.)
     devices.prepare("cpu", threads=1)
+    # With the tests' small batches, the report's view of the transport would take longer than training.
+    sot.VIEW_DRAWS = 64
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -111,5 +111,8 @@ def _shared_plane(source: np.ndarray, target: np.ndarray) -> dict[str, np.ndarra
     """Project both domains' embeddings onto their first two joint principal components."""
     both = np.concatenate([source, target])
     both -= both.mean(axis=0)
-    points = np.ascontiguousarray(both @ np.linalg.eigh(both.T @ both)[1][:, :-3:-1])
+    # Nested in one expression, NumPy's overloads would take mypy half a minute.
+    scatter: np.ndarray = both.T @ both
+    axes: np.ndarray = np.linalg.eigh(scatter)[1][:, :-3:-1]
+    points = np.ascontiguousarray(both @ axes)
     return {"source_map": points[: len(source)], "target_map": points[len(source) :]}

@@ -51,7 +51,8 @@ class Tally:
         low, high = interval(self.resampled(seed=0), self.units, axis=1)
         # If every clip is right then so is every resample, and the interval would have no width.
         scores, luck = self.scores(np.ones((1, self.units)))[:, 0], self.unseen_share
-        low, high = np.minimum(low, scores * (1 - luck)), np.maximum(high, scores + (100 - scores) * luck)
+        unlucky, lucky = scores * (1 - luck), scores + (100 - scores) * luck
+        low, high = np.minimum(low, unlucky), np.maximum(high, lucky)
         index = pd.MultiIndex.from_product([["UA", "WA"], self.hits.columns], names=["metric", "system"])
         return pd.DataFrame({"low": low.ravel(), "high": high.ravel()}, index=index)
 
