@@ -96,12 +96,13 @@ def main() -> None:
             padded = [folder / f"{number}.wav" for number in range(CLIPS)]
             for path, file in zip(tested["path"], padded, strict=True):
                 soundfile.write(file, np.pad(audio.load(audio.Sound(path)), 5 * SAMPLE_RATE), SAMPLE_RATE)
-            for name, files, detect_speech in (
-                ("linear, no timeline: each clip alone", tested["path"], True),
-                ("the same, between pauses of 5 s", padded, True),
-                ("the same, without detection", padded, False),
+            for name, model, files, detect_speech in (
+                ("auto, no timeline: each clip alone", auto, tested["path"], True),
+                ("linear, no timeline: each clip alone", linear, tested["path"], True),
+                ("the same, between pauses of 5 s", linear, padded, True),
+                ("the same, without detection", linear, padded, False),
             ):
-                labels = grid.predict(linear, files, detect_speech=detect_speech)["predicted"]
+                labels = grid.predict(model, files, detect_speech=detect_speech)["predicted"]
                 scores[name].append(right_share(truth[["start", "end"]].assign(predicted=labels), truth))
     print((100 * pd.DataFrame(scores)).agg(["mean", "min", "max"]).T.round(1).to_string())
 

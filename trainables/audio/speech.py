@@ -22,12 +22,13 @@ BLOCK_SECONDS, LEAD_IN_FRAMES = 16, 30
 # Speech goes on while it is possible, but must be likely for some frames: knocks and engines rarely are.
 POSSIBLE, LIKELY, CERTAIN = 0.3, 0.7, 0.95
 LEAST_FRAMES = 4
-PAUSE_FRAMES = 10  # A shorter gap lies within a phrase.
+PAUSE_FRAMES = 13  # A shorter gap lies within a phrase.
 MARGIN_FRAMES = 3  # Kept around speech, for its faint first and last sounds.
 LONG_PAUSE_SECONDS = 2  # Acted corpora have over a second of silence around each sentence.
 SUITED_SHARE = 0.7
 # A block is heard a second time if it has loud frames that are not speech: those within 15 dB of the loudest.
-LOUD_SHARE, SLOWER, USUAL_LEVEL = 0.03, Fraction(4, 3), 0.05
+LOUD_FRAMES, LOUD_SHARE = 10, 0.03
+SLOWER, USUAL_LEVEL = Fraction(4, 3), 0.05
 LIKELY_AGAIN = 0.9  # The second hearing must be surer, or noise would get two chances.
 
 type Spans = tuple[tuple[float, float], ...]
@@ -91,7 +92,7 @@ def block_probabilities(pair: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
     wave /= max(1, np.abs(wave).max())  # A file of floats may exceed full scale, even as 16-bit integers do.
     heard = detector.audio_forward(wave)
     power = np.add.reduceat(np.square(wave), range(0, len(wave), FRAME_SAMPLES))
-    if ((heard < LIKELY) & (power > LOUD_SHARE * power.max())).sum() >= PAUSE_FRAMES:
+    if ((heard < LIKELY) & (power > LOUD_SHARE * power.max())).sum() >= LOUD_FRAMES:
         # The detector misses screams and high, sobbing voices, but knows them once they are slowed down.
         slowed = scipy.signal.resample_poly(wave, SLOWER.numerator, SLOWER.denominator)
         again = detector.audio_forward(slowed * np.float32(USUAL_LEVEL / slowed.std().clip(min=1e-6)))

@@ -24,8 +24,8 @@ LONGEST_HOURS = 48
 THREADS = min(4, os.cpu_count() or 1)
 LONGEST_FRAMES = 240  # With its margins, a stretch has at most 8 s.
 SHORTEST_PART_FRAMES = 64
-# A phrase of under a second says little on its own, so it joins a neighbour that is this near.
-SHORT_FRAMES, NEAR_FRAMES = 32, 20
+# A phrase of under 1.5 s says little on its own, so it joins a neighbour that is this near.
+SHORT_FRAMES, NEAR_FRAMES = 48, 24
 
 
 class Stretch(NamedTuple):
@@ -82,11 +82,11 @@ def _joined(phrases: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _divisions(probabilities: np.ndarray, first: int, end: int) -> Iterator[int]:
-    """Yield the frames at which long speech is divided: those least like speech, as a breath is."""
+    """Yield the frames that divide long speech: at the next breath, or else where it is least clear."""
     while end - first > LONGEST_FRAMES:
         earliest = first + SHORTEST_PART_FRAMES
         latest = min(first + LONGEST_FRAMES, end - SHORTEST_PART_FRAMES)
-        first = earliest + int(probabilities[earliest:latest].argmin())
+        first = earliest + int(probabilities[earliest:latest].clip(min=speech.POSSIBLE).argmin())
         yield first
 
 
