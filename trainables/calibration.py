@@ -5,6 +5,7 @@ from scipy.special import softmax
 
 FACTORS = np.logspace(-2.5, 1, 141)
 MOST_CLIPS = 5000
+LEAST_PROBABILITY = 1e-30
 
 
 def sharpened(probabilities: np.ndarray, factor: float) -> np.ndarray:
@@ -30,4 +31,4 @@ def fitted_factor(
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:
-    return np.log(probabilities.astype(np.float64).clip(min=1e-30))
+    return np.log(probabilities.astype(np.float64).clip(min=LEAST_PROBABILITY))

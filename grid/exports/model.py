@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +14,16 @@ from grid.exports.adaptation import Adapter
 from grid.exports.clips import Clip
 from grid.exports.remarks import Remarks
 from grid.exports.segments import Options, Segment, Segments
-from grid.exports.stored import read_model
+from grid.exports.stored import Waves, read_model
 from trainables.audio import SAMPLE_RATE
-from trainables.calibration import sharpened
 from trainables.devices import as_a_worker, worker_threads
 from trainables.errors import InputError, unknown
-from trainables.features.cache import FeatureStore
-from trainables.features.extract import Map, Recording, Shard, extract
-from trainables.problem import UNKNOWN_SPEAKER
 from trainables.threads import in_order
 
 DEVICES = ("cpu", "cuda")
 # Segments are predicted in groups of this size: large enough to batch well, and small enough to show soon.
 GROUP_SECONDS, GROUP_ROWS = 120, 200
-CLIPS_WITHOUT_A_BAR = 50
+FEW_CLIPS = 50  # So many need no progress bar.
 
 type Group = dict[str, Segment]  # By a name that is unique in the call.
 
@@ -46,7 +41,6 @@ class ExportedModel:
     def __init__(self, folder: Path, device: str = "cpu", trust_code: bool = False) -> None:
         require_device(device)
         self._model, self._device = read_model(folder.expanduser(), trust_code), device
-        self._speakers = {speaker: number for number, speaker in enumerate(self._model.speakers)}
 
     def predict(
         self,
@@ -61,39 +55,41 @@ class ExportedModel:
         on_rows: Callable[[pd.DataFrame], None] = lambda _: None,
     ) -> pd.DataFrame:
         """Return a row per clip, or per stretch of speech. `grid.predict` describes the options."""
+        model, remarks, tables = self._model, Remarks(), []
         options = Options(
-            detect_speech=self._model.detect_speech if detect_speech is None else detect_speech,
+            detect_speech=model.detect_speech if detect_speech is None else detect_speech,
             timeline=timeline,
             channels=channels,
             skip_unusable=skip_unusable,
         )
-        adapter = Adapter(self._model, shares) if adapt else None
-        tables: list[pd.DataFrame] = []
-        remarks = Remarks()
-        count = torch.get_num_threads() if self._device == "cpu" else 1
-        with ExitStack() as stack:
-            shown = timeline or len(clips) > CLIPS_WITHOUT_A_BAR
-            advance = stack.enter_context(terminal.advancing("Predicting", len(clips), shown))
+        adapter = Adapter(model, shares) if adapt else None
+        threads = torch.get_num_threads() if self._device == "cpu" else 1
+        with (
+            terminal.advancing("Predicting", len(clips), timeline or len(clips) > FEW_CLIPS) as advance,
+            tempfile.TemporaryDirectory(prefix="sergrid-") as scratch,
             # One thread computes each batch, so the results do not depend on the number of threads.
-            device = stack.enter_context(as_a_worker(self._device, threads=1))
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sergrid-")))
-            for_batches, for_groups = (stack.enter_context(worker_threads(self._device, count)) for _ in "12")
+            as_a_worker(self._device, threads=1) as device,
+            worker_threads(self._device, threads) as for_batches,
+            worker_threads(self._device, threads) as for_groups,
+        ):
             segments = Segments(clips, options, advance)
 
-            def computed(group: Group) -> tuple[Group, np.ndarray | None]:
-                if adapter:
-                    self._extract(group, scratch, device, for_batches.map)
-                    return group, None
+            def predicted(group: Group) -> tuple[Group, np.ndarray]:
                 with tempfile.TemporaryDirectory(dir=scratch) as cache:
-                    features = self._extract(group, Path(cache), device, for_batches.map)
-                    return group, self._probabilities(group, features, device)
+                    model.extract(_waves(group), Path(cache), device, for_batches.map)
+                    return group, model.probabilities(_speakers(group), Path(cache), device)
+
+            def extracted(group: Group) -> tuple[Group, None]:
+                model.extract(_waves(group), Path(scratch), device, for_batches.map)
+                return group, None
 
             def show(group: Group, probabilities: np.ndarray) -> None:
-                tables.append(self._table(group, probabilities, timeline, segments.may_have_notes))
+                tables.append(_table(group, probabilities, model.labels, timeline, segments.may_have_notes))
                 on_rows(tables[-1])
 
             waiting: Group = {}
-            for group, probabilities in in_order(for_groups, computed, _groups(segments), count):
+            work = extracted if adapter else predicted
+            for group, probabilities in in_order(for_groups, work, _groups(segments), threads):
                 remarks.count(group.values())
                 advance(sum(segment.share for segment in group.values()))
                 if probabilities is None:
@@ -102,52 +98,41 @@ class ExportedModel:
                     show(group, probabilities)
             adapted = None
             if adapter:
-                features = self._features(scratch)
-                adapted = adapter.probabilities(_spoken(waiting), features, device)
-                show(waiting, self._probabilities(waiting, features, device) if adapted is None else adapted)
-        remarks.say(self._model.narrowband_share, self._model.speakers if adapted is None else [])
+                adapted = adapter.probabilities(_spoken(waiting), model.features(Path(scratch)), device)
+                if adapted is None:
+                    show(waiting, model.probabilities(_speakers(waiting), Path(scratch), device))
+                else:
+                    show(waiting, adapted)
+        remarks.say(model.narrowband_share, model.speakers if adapted is None else [])
         return pd.concat(tables, ignore_index=True)
 
-    def _features(self, cache: Path) -> FeatureStore:
-        return FeatureStore(cache, self._model.upstream, self._model.method.feature_kind)
 
-    def _extract(self, group: Group, cache: Path, device: torch.device, each: Map) -> FeatureStore:
-        """Extract a group's features. A temporary cache gives them exactly a study's steps."""
-        features = self._features(cache)
-        waves = {name: segment.wave for name, segment in group.items() if segment.wave is not None}
-        if names := sorted(waves, key=lambda name: -len(waves[name])):  # Similar lengths batch well.
-            recordings = (
-                Recording(name, group[name].sound, len(waves[name]) / SAMPLE_RATE) for name in names
-            )
-            extract(Shard((features,), tuple(recordings)), device, [waves[name] for name in names], each=each)
-        return features
+def _table(
+    group: Group, probabilities: np.ndarray, labels: list[str], times: bool, notes: bool
+) -> pd.DataFrame:
+    """Return a row for each segment, given the probabilities of those without a note."""
+    segments = list(group.values())
+    spoken = np.array([not segment.note for segment in segments], bool)
+    filled = np.full((len(segments), len(labels)), np.nan, np.float32)
+    filled[spoken] = probabilities
+    spans = np.array([segment.sound.span or (np.nan, np.nan) for segment in segments]).reshape(-1, 2)
+    return pd.DataFrame(
+        {
+            "clip": pd.Series([segment.clip for segment in segments], dtype=str),
+            **({"start": spans[:, 0], "end": spans[:, 1]} if times else {}),
+            "predicted": np.where(spoken, np.array(labels)[filled.argmax(axis=1)], ""),
+            **{f"p_{label}": filled[:, index] for index, label in enumerate(labels)},
+            **({"note": pd.Series([segment.note for segment in segments], dtype=str)} if notes else {}),
+        }
+    )
 
-    def _probabilities(self, group: Group, features: FeatureStore, device: torch.device) -> np.ndarray:
-        """Return those of the group's segments that have no note."""
-        model, spoken = self._model, _spoken(group)
-        if not spoken:
-            return np.empty((0, len(model.labels)), np.float32)
-        speakers = [self._speakers.get(segment.speaker, UNKNOWN_SPEAKER) for segment in spoken.values()]
-        inputs = model.method.inputs(features, list(spoken), device)
-        return sharpened(
-            model.method.predict(model.weights, inputs, list(spoken), speakers), model.logit_factor
-        )
 
-    def _table(self, group: Group, probabilities: np.ndarray, times: bool, notes: bool) -> pd.DataFrame:
-        segments, labels = list(group.values()), self._model.labels
-        spoken = np.array([not segment.note for segment in segments], bool)
-        filled = np.full((len(segments), len(labels)), np.nan, np.float32)
-        filled[spoken] = probabilities
-        spans = np.array([segment.sound.span or (np.nan, np.nan) for segment in segments]).reshape(-1, 2)
-        return pd.DataFrame(
-            {
-                "clip": pd.Series([segment.clip for segment in segments], dtype=str),
-                **({"start": spans[:, 0], "end": spans[:, 1]} if times else {}),
-                "predicted": np.where(spoken, np.array(labels)[filled.argmax(axis=1)], ""),
-                **{f"p_{label}": filled[:, index] for index, label in enumerate(labels)},
-                **({"note": pd.Series([segment.note for segment in segments], dtype=str)} if notes else {}),
-            }
-        )
+def _waves(group: Group) -> Waves:
+    return {name: (each.sound, each.wave) for name, each in group.items() if each.wave is not None}
+
+
+def _speakers(group: Group) -> dict[str, str]:
+    return {name: segment.speaker for name, segment in _spoken(group).items()}
 
 
 def _spoken(group: Group) -> Group:

@@ -1,20 +1,29 @@
-"""Read the model that an export holds, in any released format."""
+"""The model that an export holds, read from any released format."""
 
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from safetensors.torch import load
 
 from grid.exports import layout
 from grid.storage.folder import stored_format, stored_recipe
+from trainables.audio import SAMPLE_RATE, Sound
+from trainables.calibration import sharpened
 from trainables.errors import InputError
+from trainables.features.cache import FeatureStore
+from trainables.features.extract import Map, Recording, Shard, extract
 from trainables.methods import method_class
 from trainables.methods.base import Method, Weights
 from trainables.plugin_code import is_plugin_name, untrusted
+from trainables.problem import UNKNOWN_SPEAKER
 from trainables.upstreams.base import FBANK, Upstream
 from trainables.upstreams.registry import resolve
+
+type Waves = dict[str, tuple[Sound, np.ndarray]]  # By a name of the caller's. The sound is for errors.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +39,25 @@ class StoredModel:
     # For `--adapt`: what `auto` learned from the source, and what the study was told about its target.
     from_source: Weights
     study_target: dict[str, Any]
+
+    def features(self, cache: Path) -> FeatureStore:
+        return FeatureStore(cache, self.upstream, self.method.feature_kind)
+
+    def extract(self, clips: Waves, cache: Path, device: torch.device, each: Map = map) -> None:
+        """Extract the clips' features. A temporary `cache` gives them exactly a study's steps."""
+        if names := sorted(clips, key=lambda name: -len(clips[name][1])):  # Similar lengths batch well.
+            sounds, waves = zip(*(clips[name] for name in names), strict=True)
+            recordings = map(Recording, names, sounds, (len(wave) / SAMPLE_RATE for wave in waves))
+            extract(Shard((self.features(cache),), tuple(recordings)), device, waves, each=each)
+
+    def probabilities(self, speakers: dict[str, str], cache: Path, device: torch.device) -> np.ndarray:
+        """Return the calibrated probabilities of extracted clips, given each one's name and speaker id."""
+        if not (names := list(speakers)):
+            return np.empty((0, len(self.labels)), np.float32)
+        number_of = {speaker: number for number, speaker in enumerate(self.speakers)}
+        numbers = [number_of.get(speaker, UNKNOWN_SPEAKER) for speaker in speakers.values()]
+        inputs = self.method.inputs(self.features(cache), names, device)
+        return sharpened(self.method.predict(self.weights, inputs, names, numbers), self.logit_factor)
 
 
 def read_model(folder: Path, trust_code: bool = False) -> StoredModel:

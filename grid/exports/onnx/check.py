@@ -9,10 +9,7 @@ import torch
 
 from grid.exports.stored import StoredModel
 from trainables.audio import SAMPLE_RATE, Sound
-from trainables.calibration import sharpened
 from trainables.errors import InputError
-from trainables.features.cache import FeatureStore
-from trainables.features.extract import Recording, Shard, extract
 
 TOLERANCE = 1e-3
 # A model may be sure about generated sound, or calibrated to be unsure. Only its logits then show a fault.
@@ -45,13 +42,7 @@ def _buzz(samples: int) -> np.ndarray:
 
 
 def _in_pytorch(model: StoredModel, waves: list[np.ndarray]) -> np.ndarray:
-    method, device, names = model.method, torch.device("cpu"), [str(row) for row in range(len(waves))]
-    recordings = (
-        Recording(name, Sound("generated audio"), len(wave) / SAMPLE_RATE)
-        for name, wave in zip(names, waves, strict=True)
-    )
+    clips = {str(row): (Sound("generated audio"), wave) for row, wave in enumerate(waves)}
     with tempfile.TemporaryDirectory(prefix="sergrid-") as cache:
-        features = FeatureStore(Path(cache), model.upstream, method.feature_kind)
-        extract(Shard((features,), tuple(recordings)), device, waves)
-        probabilities = method.predict(model.weights, method.inputs(features, names, device), names)
-    return sharpened(probabilities, model.logit_factor)
+        model.extract(clips, Path(cache), torch.device("cpu"))
+        return model.probabilities(dict.fromkeys(clips, ""), Path(cache), torch.device("cpu"))

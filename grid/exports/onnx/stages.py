@@ -15,11 +15,12 @@ from torch import Tensor, nn
 from grid.exports.onnx.classifiers import blank_features, classifier_class, reads_frames
 from grid.exports.onnx.extractors import window_extractor
 from grid.exports.stored import StoredModel
+from trainables.calibration import LEAST_PROBABILITY
 from trainables.features.cache import Means
 
 OPSET = op.version
 TRACED_SAMPLES = 20_011  # A multiple of no hop, so that tracing meets no special case.
-LEAST_LOGIT = math.log(1e-30)  # As in `trainables.calibration`. It shows when the factor is small.
+LEAST_LOGIT = math.log(LEAST_PROBABILITY)  # It shows when the factor is small.
 
 
 class Window(nn.Module):

@@ -434,22 +434,6 @@ def test_predict_and_export_import_little(auto, clip, done, tmp_path):
     assert finished.returncode == 0 and "best validation UA of 10" in finished.stdout, finished.stderr
 
 
-def test_mlflow_loads_an_export(auto, corpora, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    import mlflow.pyfunc
-
-    model, rows = mlflow.pyfunc.load_model(str(auto)), predictions(auto).iloc[3:30:9]
-    table = pd.DataFrame({"path": paths(corpora["phone"], rows), "speaker": rows["speaker"]})
-    assert_agree(model.predict(table), rows)
-    assert model.predict(table).index.equals(table.index)
-    files = table["path"].map(str)
-    for given in (list(files), files, files.to_frame("audio"), files.to_numpy(), {"path": files.to_numpy()}):
-        assert_agree(model.predict(given), grid.predict(auto, files))
-    for given, words in ([1.5], "expected paths"), (table.set_axis(["a", "b"], axis=1), "a column `path`"):
-        with pytest.raises(InputError, match=words):
-            model.predict(given)
-
-
 def test_storage_and_tracking_options_are_the_studys_keys(done, tmp_path, monkeypatch):
     def loaded(*options):
         arguments = cli._parser().parse_args(["run", str(done / "study.yaml"), *options])

@@ -243,7 +243,7 @@ def test_rows_are_printed_before_the_last_file_is_read(auto, emodb, monkeypatch,
     printed = []
     monkeypatch.setattr(audio, "load", load)
     monkeypatch.setattr("grid.exports.model.GROUP_ROWS", 2)
-    monkeypatch.setattr("grid.exports.model.CLIPS_WITHOUT_A_BAR", 0)
+    monkeypatch.setattr("grid.exports.model.FEW_CLIPS", 0)
     monkeypatch.setattr(terminal, "err", Console(file=io.StringIO(), force_terminal=True))
     assert cli.main(["predict", str(auto), *emodb["path"][:14], "--skip-unusable"]) == 0
     assert printed[-1] > 1 and list(shown(capsys)["clip"]) == list(emodb["path"][:14])
