@@ -21,7 +21,7 @@ from benchmarks.gpu_steps import milliseconds, require_gpu, without_graphs
 from benchmarks.speed.eager_probe import train_on_means
 from benchmarks.speed.extraction import AGAINST, clip_by_clip, spread
 from benchmarks.speed.harness import Measurement, interleaved, markdown
-from benchmarks.speed.sot_search import SAMPLED_TRIALS, SEEDS, TRIALS, _in_process, _optuna_loop
+from benchmarks.speed.sot_search import SAMPLED_TRIALS, SEEDS, TRIALS, in_process, optuna_loop
 from benchmarks.speed.workers import as_a_script, cached_plan
 from grid.cli.demo import write_corpus
 from grid.planning.plan import Plan
@@ -166,8 +166,8 @@ def probe_step(folder: Path, device: torch.device) -> Iterator[Measurement]:
 def search(folder: Path, device: torch.device) -> Iterator[Measurement]:
     method = {"method": "sot", "recipe": "paper", "encoder": "mlp", "search": {"trials": TRIALS}}
     plan = _plan(folder, WHISPER, {"source": "source", "target": "target"}, method, device)
-    seconds, _ = _in_process(plan, folder / "search", device)
-    baseline_seconds, _ = _optuna_loop(plan.systems[0], folder / "search", device)
+    seconds, _ = in_process(plan, folder / "search", device)
+    baseline_seconds, _ = optuna_loop(plan.systems[0], folder / "search", device)
     yield Measurement(
         work=f"SOT search, {TRIALS} trials, `encoder: mlp`, one process",
         seconds=seconds,

@@ -33,8 +33,8 @@ def measure(device: torch.device) -> list[Measurement]:
     plan, on_cpu = cached_plan(searched, device), device.type == "cpu"
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        seconds, accuracy = _command(searched, folder) if on_cpu else _in_process(plan, folder, device)
-        baseline_seconds, baseline_accuracy = _optuna_loop(plan.systems[0], folder, device)
+        seconds, accuracy = _command(searched, folder) if on_cpu else in_process(plan, folder, device)
+        baseline_seconds, baseline_accuracy = optuna_loop(plan.systems[0], folder, device)
     row = Measurement(
         work=f"SOT search, {TRIALS} trials, `encoder: mlp`, {'whole command' if on_cpu else 'one process'}",
         seconds=seconds,
@@ -55,7 +55,7 @@ def _command(searched: dict[str, object], folder: Path) -> tuple[float, float]:
     return seconds, pd.read_csv(folder / "out" / "results.csv")["ua"].mean()
 
 
-def _in_process(plan: Plan, folder: Path, device: torch.device) -> tuple[float, float]:
+def in_process(plan: Plan, folder: Path, device: torch.device) -> tuple[float, float]:
     devices.prepare(device.type, CORES)
     state = StudyState(plan, StudyFolder(folder))
 
@@ -69,7 +69,7 @@ def _in_process(plan: Plan, folder: Path, device: torch.device) -> tuple[float, 
     return seconds, fmean(target_ua(each.system, each.result.probabilities["target"]) for each in finals)
 
 
-def _optuna_loop(system: SystemOnFold, folder: Path, device: torch.device) -> tuple[float, float]:
+def optuna_loop(system: SystemOnFold, folder: Path, device: torch.device) -> tuple[float, float]:
     """Time the baseline. Its imports, loading its data and the criterion's reference run are not counted."""
     assert system.search and system.reference and isinstance(system.method, Sot)
     sot, space, problem, store = (
