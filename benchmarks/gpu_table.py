@@ -188,7 +188,9 @@ def main() -> None:
         try:
             for row in (extraction, ecapa_step, probe_step, search):
                 started = time.perf_counter()
-                measurements += row(Path(scratch), device)
+                for measurement in row(Path(scratch), device):
+                    measurements.append(measurement)
+                    print(measurement, file=sys.stderr)  # In case the job is killed before the table.
                 print(f"{row.__name__} took {time.perf_counter() - started:.0f} s", file=sys.stderr)
         finally:  # A row that fails should not cost the minutes of those before it.
             print(markdown(measurements, device))

@@ -49,8 +49,9 @@ def test_a_run_goes_on_from_its_checkpoint_as_if_undisturbed(tmp_path, name, dev
     monkeypatch.setattr(monitor, "REPORT_SECONDS", -1)
     execute(runs, store, device, Monitor(lambda share, _: shares.append(share), path))
     assert shares[0] == (150 / 170 if stacked else (sum(stops) + 1) / (11 * (1 + method.refits)))
+    execute(runs, ResultStore(tmp_path), device)  # In the same stack, whose size can change a GPU's rounding.
     for run in runs:
-        undisturbed, resumed = finish(run, tmp_path, device), store.load(run.id)
+        undisturbed, resumed = ResultStore(tmp_path).load(run.id), store.load(run.id)
         assert resumed.curves == undisturbed.curves
         np.testing.assert_equal(resumed.probabilities, undisturbed.probabilities)
         np.testing.assert_equal(store.weights(run.id), ResultStore(tmp_path).weights(run.id))
