@@ -22,7 +22,7 @@ BLOCK_SECONDS, LEAD_IN_FRAMES = 16, 30
 # Speech goes on while it is possible, but must be likely for some frames: knocks and engines rarely are.
 POSSIBLE, LIKELY, CERTAIN = 0.3, 0.7, 0.95
 LEAST_FRAMES = 4
-PAUSE_FRAMES = 13  # A shorter gap lies within a phrase.
+PHRASE_GAP_FRAMES = 13  # A shorter gap lies within a phrase.
 MARGIN_FRAMES = 3  # Kept around speech, for its faint first and last sounds.
 LONG_PAUSE_SECONDS = 2  # Acted corpora have over a second of silence around each sentence.
 SUITED_SHARE = 0.7
@@ -71,11 +71,18 @@ def suits(waves: Iterable[np.ndarray]) -> bool:
 
 def phrases(probabilities: np.ndarray) -> list[tuple[int, int]]:
     """Return the first frame and the end of each run of speech."""
-    possible = np.flatnonzero(probabilities > POSSIBLE)
-    runs = np.split(possible, np.flatnonzero(np.diff(possible) > PAUSE_FRAMES) + 1)
     return [
-        (int(run[0]), int(run[-1]) + 1) for run in runs if (probabilities[run] > LIKELY).sum() >= LEAST_FRAMES
+        (first, end)
+        for first, end in runs(probabilities, PHRASE_GAP_FRAMES)
+        if (probabilities[first:end] > LIKELY).sum() >= LEAST_FRAMES
     ]
+
+
+def runs(probabilities: np.ndarray, gap: int) -> list[tuple[int, int]]:
+    """Return the first frame and the end of each run of possible speech that has no gap of so many frames."""
+    possible = np.flatnonzero(probabilities > POSSIBLE)
+    parts = np.split(possible, np.flatnonzero(np.diff(possible) > gap) + 1)
+    return [(int(part[0]), int(part[-1]) + 1) for part in parts if len(part)]
 
 
 def with_lead_ins(blocks: Iterable[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

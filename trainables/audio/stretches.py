@@ -24,8 +24,9 @@ LONGEST_HOURS = 48
 THREADS = min(4, os.cpu_count() or 1)
 LONGEST_FRAMES = 240  # With its margins, a stretch has at most 8 s.
 SHORTEST_PART_FRAMES = 64
-# A phrase of under 1.5 s says little on its own, so it joins a neighbour that is this near.
-SHORT_FRAMES, NEAR_FRAMES = 48, 24
+PAUSE_FRAMES = 7  # People take turns after about so long. It leaves room for both margins.
+# Speech of under a second says little on its own, so it joins a neighbour that is this near.
+SHORT_FRAMES, NEAR_FRAMES = 32, 20
 
 
 class Stretch(NamedTuple):
@@ -61,8 +62,13 @@ def channel_count(path: str) -> int:
 def from_probabilities(probabilities: np.ndarray, seconds: float) -> list[Stretch]:
     """Return the stretches of a recording, given the probability of speech in each of its frames."""
     length = math.floor(1000 * seconds) / 1000
+    between_pauses = [
+        (start + first, start + end)
+        for start, stop in speech.phrases(probabilities)
+        for first, end in speech.runs(probabilities[start:stop], PAUSE_FRAMES)
+    ]
     found = []
-    for first, end in _joined(speech.phrases(probabilities)):
+    for first, end in _joined(between_pauses):
         edges = [first - MARGIN_FRAMES, *_divisions(probabilities, first, end), end + MARGIN_FRAMES]
         times = [min(round(max(0, frame) * FRAME_SECONDS, 3), length) for frame in edges]
         found += [Stretch(*span) for span in pairwise(times)]

@@ -118,7 +118,8 @@ def test_stretches_cover_all_speech_in_order_and_none_is_long(runs, seed):
     assert (np.diff([0, *spans.ravel(), seconds + 1e-9]) >= 0).all() and (np.diff(spans) <= 8).all()
     middles = (np.arange(len(probabilities)) + 0.5) * speech.FRAME_SECONDS
     covered = spans.ravel().searchsorted(middles) % 2 == 1
-    assert all(covered[first:end].all() for first, end in speech.phrases(probabilities))
+    for first, end in speech.phrases(probabilities):
+        assert covered[first:end][probabilities[first:end] > 0].all()
     far = np.convolve(probabilities, np.ones(25))[12:-12] == 0
     assert not covered[far].any()
 
