@@ -34,7 +34,7 @@ def study_target(problem: Problem) -> dict[str, Any]:
 
 class Adapter:
     def __init__(self, model: StoredModel, shares: Any) -> None:
-        if not isinstance(model.method, Auto):
+        if type(model.method) is not Auto:
             raise InputError(f"only an export of `auto` can adapt, and this one has `{model.method.name}`")
         if not model.from_source:
             raise InputError("this export was made by an earlier sergrid, and cannot adapt; export it again")

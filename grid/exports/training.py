@@ -57,7 +57,7 @@ def trained_model(choice: Choice, store: ResultStore) -> Trained:
 def from_source(trained: Trained, plan: Plan) -> dict[str, np.ndarray]:
     """Return what `auto` needs in order to adapt to other clips. Other methods cannot, and give nothing."""
     run, system = trained.run, trained.tested[0].system
-    if not isinstance(run.method, Auto):
+    if type(run.method) is not Auto:  # A plug-in that extends it may read the source in other ways.
         return {}
     source_only = replace(trained.fold, problem=replace(run.problem, target=(), unseen=()))
     with as_a_worker(_device(trained.tested[0]), plan.study.threads) as device:
