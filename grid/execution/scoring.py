@@ -112,7 +112,8 @@ def embedding_map(outcomes: Iterable[Outcome]) -> pd.DataFrame:
 def predictions(outcomes: Iterable[Outcome]) -> pd.DataFrame:
     """Return the table of `predictions.parquet`: a row for each test clip of each final run.
 
-    A clip without speech has a `note`. Unless it has a label, it has no prediction.
+    A clip without speech has a `note`, a column that is absent otherwise. Unless the clip has a label, it
+    has no prediction.
     """
     tables = []
     for outcome in outcomes:
@@ -137,7 +138,8 @@ def predictions(outcomes: Iterable[Outcome]) -> pd.DataFrame:
             tables.append(pd.DataFrame(columns, clips.index))
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=[*COLUMNS, NOTE])
     emptied = {name: table[name].mask(table[name] == "") for name in ("speaker", "label", NOTE)}
-    return _with_note_last(table.assign(**emptied))
+    table = _with_last(NOTE, table.assign(**emptied))
+    return table if table[NOTE].notna().any() else table.drop(columns=NOTE)
 
 
 def with_further_columns(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
@@ -145,6 +147,7 @@ def with_further_columns(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
 
     A name that is taken gets the prefix `table_`.
     """
+    has_notes = NOTE in table
     for columns_of in (_places, _table_columns):
         parts = {task.name: columns_of(plan.corpora[task.target].clips) for task in plan.tasks}
         further = pd.concat(parts, names=["task", "clip"])
@@ -152,7 +155,7 @@ def with_further_columns(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
             name: "table_" * (name in table or name.startswith(("p_", "table_"))) + name for name in further
         }
         table = table.join(further.rename(columns=names), on=["task", "clip"]) if names else table
-    return _with_note_last(table)
+    return _with_last(NOTE, table) if has_notes else table
 
 
 def _places(clips: pd.DataFrame) -> pd.DataFrame:
@@ -169,5 +172,5 @@ def _table_columns(clips: pd.DataFrame) -> pd.DataFrame:
     return further.mask(further == "")
 
 
-def _with_note_last(table: pd.DataFrame) -> pd.DataFrame:
-    return table[[*table.columns.drop(NOTE), NOTE]]
+def _with_last(column: str, table: pd.DataFrame) -> pd.DataFrame:
+    return table[[*table.columns.drop(column), column]]

@@ -69,7 +69,6 @@ def test_the_outputs_agree_with_the_predictions(finished, tmp_path):
         "p_happy",
         "p_angry",
         "p_sad",
-        "note",
     ]
     assert (table.filter(like="p_").idxmax(axis="columns") == "p_" + table["predicted"]).all()
     assert (table.groupby(["task", "speaker"])["fold"].nunique() == 1).all()

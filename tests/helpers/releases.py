@@ -57,10 +57,7 @@ def run_release(commit, home, studies, exported, tracked=True):
 
 
 def assert_predicted_as_before(new, old):
-    """An earlier release's table has no `note`, and its study noted no clip."""
-    table = predictions(new)
-    assert table["note"].isna().all()
-    pd.testing.assert_frame_equal(table.drop(columns="note"), predictions(old), check_exact=True)
+    pd.testing.assert_frame_equal(predictions(new), predictions(old), check_exact=True)
 
 
 def assert_exported_alike(method):

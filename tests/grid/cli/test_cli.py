@@ -55,7 +55,7 @@ def test_check_counts_and_extracts_nothing(study, tmp_path, capsys, monkeypatch)
     assert "studio3 2 2 2 2 8" in shown and "Final runs: 6." in shown
     assert "61.4 kB to extract" in shown  # 64 clips of 240 float32 values.
     assert {path.name for path in tmp_path.glob("*")} == {"s.yaml", "cache"}
-    assert [path.name for path in tmp_path.glob("cache/*")] == ["audio-v2"]
+    assert {path.name for path in tmp_path.glob("cache/*")} == {"audio-v2", "speech-v1"}
 
 
 @pytest.fixture
@@ -156,7 +156,7 @@ def test_data_on_standard_output_is_utf_8(monkeypatch):
     table = pd.DataFrame(
         {"clip": pd.Series(["caf\udce9.wav"], dtype=object), "predicted": "生气", "p_生气": 1}
     )
-    monkeypatch.setattr(grid, "predict", lambda *_, **__: table)
+    monkeypatch.setattr(grid, "predict", lambda *_, on_rows, **__: on_rows(table))
     monkeypatch.setattr("grid.config.schema.schema_text", lambda: "η")
     for command, expected in (
         (["predict", "export", "audio"], "clip,predicted,p_生气\ncaf\\udce9.wav,生气,1\n"),

@@ -86,7 +86,8 @@ def test_a_labelled_clip_without_speech_is_scored_and_steers_nothing(target, tmp
         predictions(finish(target(hiss) | {"methods": {"auto": {}, "sot": sot}}, tmp_path / str(len(hiss))))
         for hiss in ([], ["sad", ""])
     )
-    pd.testing.assert_frame_equal(noisy[noisy["note"].isna()].reset_index(drop=True), plain, check_exact=True)
+    spoken = noisy[noisy["note"].isna()].drop(columns="note").reset_index(drop=True)
+    pd.testing.assert_frame_equal(spoken, plain, check_exact=True)
     assert noisy.columns[-1] == "note" and list(noisy["note"][:2]) == ["no speech"] * 2
     answers = noisy.filter(regex="^(predicted|p_)")
     assert answers.loc[0].notna().all() and answers.loc[1].isna().all() and noisy.at[1, "speaker"] == "nobody"
@@ -233,6 +234,6 @@ def test_real_noise_in_a_target_changes_no_other_prediction(shared, tmp_path):
             predictions(finish(small(corpora, ACROSS, ["auto"], labels=["angry", "sad"]), tmp_path / name))
         )
     plain, noisy = tables
-    pd.testing.assert_frame_equal(noisy[: len(spoken)], plain, check_exact=True)
+    pd.testing.assert_frame_equal(noisy[: len(spoken)].drop(columns="note"), plain, check_exact=True)
     assert plain["predicted"].notna().all() and noisy["predicted"][len(spoken) :].isna().all()
     assert list(noisy["note"].dropna()) == ["no speech"] * 3

@@ -104,6 +104,6 @@ def test_each_party_of_a_real_call_gets_its_own_stretches(study_of, shared, tmp_
     table = with_further_columns(predictions(finish(study, tmp_path / "out")), plan).sort_values("start")
     assert list(table["speaker"]) == ["call.wav#channel=0", "call.wav#channel=1"] * 2
     np.testing.assert_allclose(table[["start", "end"]], turns, atol=0.4)
-    assert list(table.columns[-5:]) == ["recording", "start", "end", "table_note", "note"]
+    assert list(table.columns[-4:]) == ["recording", "start", "end", "note"]
     assert pd.notna(table["predicted"]).all() and set(table["recording"]) == {"call.wav"}
     assert plan.corpora["phone"].dropped == {"no speech": ["call.wav#channel=2"]}
