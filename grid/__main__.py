@@ -16,7 +16,8 @@ def start() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Names may hold letters that the terminal's encoding lacks.
     status = main()
-    gc.freeze()
+    if "triton" not in sys.modules:  # The ONNX exporter loads it, and it would list its objects as leaks.
+        gc.freeze()
     sys.exit(status)
 
 
