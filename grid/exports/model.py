@@ -21,8 +21,8 @@ from trainables.errors import InputError, unknown
 from trainables.threads import in_order
 
 DEVICES = ("cpu", "cuda")
-# Segments are predicted in groups of this size: large enough to batch well, and small enough to show soon.
-GROUP_SECONDS, GROUP_ROWS = 120, 200
+# Segments are predicted in groups. The first is small, to show soon, and later ones grow, to batch well.
+FIRST_GROUP_SECONDS, GROUP_SECONDS, GROUP_ROWS = 60, 480, 400
 FEW_CLIPS = 50  # So many need no progress bar.
 
 type Group = dict[str, Segment]  # By a name that is unique in the call.
@@ -142,12 +142,12 @@ def _spoken(group: Group) -> Group:
 def _groups(segments: Iterable[Segment]) -> Iterator[Group]:
     """Yield the segments in order, in groups. There is at least one group, so that a table has its header."""
     group: Group = {}
-    samples = number = 0
+    samples, number, seconds = 0, 0, FIRST_GROUP_SECONDS
     for number, segment in enumerate(segments, 1):
         group[str(number)] = segment
         samples += 0 if segment.wave is None else len(segment.wave)
-        if samples >= GROUP_SECONDS * SAMPLE_RATE or len(group) == GROUP_ROWS:
+        if samples >= min(seconds, GROUP_SECONDS) * SAMPLE_RATE or len(group) == GROUP_ROWS:
             yield group
-            group, samples = {}, 0
+            group, samples, seconds = {}, 0, min(2 * seconds, GROUP_SECONDS)
     if group or not number:
         yield group
