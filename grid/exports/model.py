@@ -23,6 +23,7 @@ from trainables.threads import in_order
 DEVICES = ("cpu", "cuda")
 # Segments are predicted in groups. The first is small, to show soon, and later ones grow, to batch well.
 FIRST_GROUP_SECONDS, GROUP_SECONDS, GROUP_ROWS = 60, 480, 400
+TIMELINE_GROUP_SECONDS = 120  # Larger groups of stretches were no faster, and took half a GiB more.
 FEW_CLIPS = 50  # So many need no progress bar.
 
 type Group = dict[str, Segment]  # By a name that is unique in the call.
@@ -89,7 +90,8 @@ class ExportedModel:
 
             waiting: Group = {}
             work = extracted if adapter else predicted
-            for group, probabilities in in_order(for_groups, work, _groups(segments), threads):
+            groups = _groups(segments, TIMELINE_GROUP_SECONDS if timeline else GROUP_SECONDS)
+            for group, probabilities in in_order(for_groups, work, groups, threads):
                 remarks.count(group.values())
                 advance(sum(segment.share for segment in group.values()))
                 if probabilities is None:
@@ -139,15 +141,15 @@ def _spoken(group: Group) -> Group:
     return {name: segment for name, segment in group.items() if not segment.note}
 
 
-def _groups(segments: Iterable[Segment]) -> Iterator[Group]:
+def _groups(segments: Iterable[Segment], most_seconds: int) -> Iterator[Group]:
     """Yield the segments in order, in groups. There is at least one group, so that a table has its header."""
     group: Group = {}
-    samples, number, seconds = 0, 0, FIRST_GROUP_SECONDS
+    samples, number, seconds = 0, 0, min(FIRST_GROUP_SECONDS, most_seconds)
     for number, segment in enumerate(segments, 1):
         group[str(number)] = segment
         samples += 0 if segment.wave is None else len(segment.wave)
-        if samples >= min(seconds, GROUP_SECONDS) * SAMPLE_RATE or len(group) == GROUP_ROWS:
+        if samples >= seconds * SAMPLE_RATE or len(group) == GROUP_ROWS:
             yield group
-            group, samples, seconds = {}, 0, min(2 * seconds, GROUP_SECONDS)
+            group, samples, seconds = {}, 0, min(2 * seconds, most_seconds)
     if group or not number:
         yield group
