@@ -19,7 +19,6 @@ MOST_SAMPLES = 2**30  # Counted over all channels.
 PADDING_SECONDS = 0.03  # A codec may add this much to the length that the header states.
 CANCELLED_POWER = 0.25  # Channels cancel if their mean has less than this share of its power in phase.
 LOUDEST = 1e12  # Floats on the scale of any integers are far below it. Above, an upstream would overflow.
-NOT_FINITE = "not finite", "some samples are NaN, infinite or far beyond full scale"
 
 
 class Mono(NamedTuple):
@@ -63,12 +62,10 @@ class _Cut:
         if self.samples > _most_samples(rate, count):
             limit = f"the most is {LONGEST_SECONDS} s and {MOST_SAMPLES:,} samples"
             return UnusableAudioError(sound, "too long", limit)
-        if sound.channel is not None and not 0 <= sound.channel < count:
-            return UnusableAudioError(sound, "missing", f"the file has {count} channel(s)")
-        pieces = self.pieces if sound.channel is None else [each[[sound.channel]] for each in self.pieces]
-        if not all(map(is_finite, pieces)):
-            return UnusableAudioError(sound, *NOT_FINITE)
-        wave, flipped = mixed(pieces)
+        try:
+            wave, flipped = as_mono(self.pieces, sound.channel)
+        except FileFaultError as fault:
+            return UnusableAudioError(sound, *fault.args)
         beyond_header = self.end / rate > stream.header_seconds + PADDING_SECONDS
         return Mono(wave[(self.samples - kept) // 2 :][:kept], rate, flipped or beyond_header)
 
@@ -94,15 +91,22 @@ def decode(sounds: Iterable[Sound]) -> Iterator[tuple[Sound, Mono | UnusableAudi
         yield from ((cut.sound, cut.mono(stream, stream.seconds)) for cut in (*begun, *waiting))
 
 
-def is_finite(samples: np.ndarray) -> bool:
-    return bool(np.abs(samples).max(initial=0) < LOUDEST)
+def as_mono(pieces: list[np.ndarray], channel: int | None) -> tuple[np.ndarray, bool]:
+    """Return one channel of the pieces or the mix of all, and whether the mix had to invert some."""
+    if channel is not None:
+        if not 0 <= channel < len(pieces[0]):
+            raise FileFaultError("missing", f"the file has {len(pieces[0])} channel(s)")
+        pieces = [piece[[channel]] for piece in pieces]
+    if not all(np.abs(piece).max(initial=0) < LOUDEST for piece in pieces):
+        raise FileFaultError("not finite", "some samples are NaN, infinite or far beyond full scale")
+    return _mixed(pieces)
 
 
 def _most_samples(rate: int, channels: int) -> int:
     return min(LONGEST_SECONDS * rate, MOST_SAMPLES // channels)
 
 
-def mixed(pieces: list[np.ndarray]) -> tuple[np.ndarray, bool]:
+def _mixed(pieces: list[np.ndarray]) -> tuple[np.ndarray, bool]:
     """Return the mean of the channels, and whether some had to be inverted so as not to cancel the rest."""
     if len(pieces[0]) == 1:
         return np.concatenate([piece[0] for piece in pieces]), False

@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from trainables.audio import speech
-from trainables.audio.cuts import NOT_FINITE, is_finite, mixed
+from trainables.audio.cuts import as_mono
 from trainables.audio.sound import Sound
 from trainables.audio.speech import BLOCK_SECONDS, FRAME_SECONDS, MARGIN_FRAMES
 from trainables.audio.stream import FileFaultError, Stream
@@ -102,7 +102,7 @@ def _blocks(stream: Stream, channel: int | None) -> Iterator[np.ndarray]:
     for at, channels in stream.blocks():
         if stream.seconds > LONGEST_HOURS * 3600:
             raise FileFaultError("too long", f"the most is {LONGEST_HOURS} hours")
-        wave, size = _mono(channels, channel), BLOCK_SECONDS * stream.rate
+        wave, size = as_mono([channels], channel)[0], BLOCK_SECONDS * stream.rate
         while True:
             piece = wave[max(0, start + len(block) - at) : max(0, start + size - at)]
             gap = np.zeros(max(0, min(at - start, size) - len(block)), np.float32)
@@ -113,15 +113,6 @@ def _blocks(stream: Stream, channel: int | None) -> Iterator[np.ndarray]:
             block, start = block[:0], start + size
     if len(block):
         yield scipy.signal.resample_poly(block, speech.RATE, stream.rate)
-
-
-def _mono(channels: np.ndarray, channel: int | None) -> np.ndarray:
-    if channel is not None and not 0 <= channel < len(channels):
-        raise FileFaultError("missing", f"the file has {len(channels)} channel(s)")
-    chosen = channels if channel is None else channels[[channel]]
-    if not is_finite(chosen):
-        raise FileFaultError(*NOT_FINITE)
-    return mixed([chosen])[0]
 
 
 @contextmanager
