@@ -13,6 +13,7 @@ from grid import terminal
 from grid.exports.recordings import identified
 from grid.exports.segments import Segment
 from grid.exports.stored import StoredModel
+from grid.planning.folds import speaker_numbers
 from grid.planning.task_summary import shares_words
 from trainables.corpora.audio_index import AudioIndex
 from trainables.errors import InputError
@@ -67,13 +68,12 @@ class Adapter:
         digests, answers = tuple(target["digest"]), self._study["checked"]
         stated = tuple(self._study["shares"]) if fingerprint(digests) == self._study["clips"] else ()
         checked = target[target["digest"].isin(answers)]
-        speakers, _ = pd.factorize(target["speaker"].mask(target["speaker"] == ""))
         return Problem(
             len(self._labels),
             NO_CLIPS,
             NO_CLIPS,
             tuple(target.index),
-            tuple(speakers.tolist()),
+            speaker_numbers(target)[0],
             shares=self._shares or stated,
             checked=Labelled(tuple(checked.index), tuple(answers[each] for each in checked["digest"])),
         )

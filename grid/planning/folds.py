@@ -112,7 +112,7 @@ def make_fold(
     adapted = adapted.sort_values(["with_pauses", "speaker"]).drop_duplicates("digest")
     target = tuple(adapted["digest"].tolist())
     unseen = tuple(sorted(set(test["digest"].tolist()) - set(target)))
-    speakers, ids = _speaker_numbers(adapted)
+    speakers, ids = speaker_numbers(adapted)
     known = checked.known(test) if checked else test[:0]
     problem = Problem(
         len(labels),
@@ -121,7 +121,7 @@ def make_fold(
         target,
         speakers,
         unseen,
-        source_speakers=_speaker_numbers(pd.concat([train, validation]))[0],
+        source_speakers=speaker_numbers(pd.concat([train, validation]))[0],
         shares=spec.class_shares(labels),
         checked=_labelled(known, labels),
     )
@@ -140,7 +140,7 @@ def are_predicted(clips: pd.DataFrame) -> pd.Series:
 
 
 def _size(clips: pd.DataFrame) -> SideSize:
-    _, speakers = _speaker_numbers(clips[clips["speaker_known"]])
+    _, speakers = speaker_numbers(clips[clips["speaker_known"]])
     return SideSize(clips["label"].value_counts().to_dict(), len(speakers))
 
 
@@ -150,7 +150,7 @@ def _labelled(clips: pd.DataFrame, labels: list[str]) -> Labelled:
     return Labelled(tuple(clips["digest"].tolist()), tuple(numbers), tuple(corpora))
 
 
-def _speaker_numbers(clips: pd.DataFrame) -> tuple[tuple[int, ...], tuple[str, ...]]:
+def speaker_numbers(clips: pd.DataFrame) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """Return each clip's speaker as a number, and the speaker id of each number.
 
     The same id in two corpora counts as two people.
